@@ -1,0 +1,1 @@
+"""The worker: intake, judging and publishing."""
