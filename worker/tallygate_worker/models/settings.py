@@ -38,14 +38,17 @@ class Model(BaseModel):
     base_url: str
     model: str = Field(min_length=1)
     api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    api_key_header: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z0-9-]*$")
     ca_file: FilePath | None = None
     max_concurrency: PositiveInt = 256
     requests_per_minute: PositiveFloat | None = None
     timeout_s: PositiveFloat = 120
     max_tokens: PositiveInt = 4096
+    max_tokens_key: Literal["max_completion_tokens", "max_tokens"] | None = None
     output: Literal["schema", "json", "prompt"] = "schema"
     repair_turns: int = Field(default=2, ge=0, le=10)
     sampling: dict[str, Any] | None = None
+    omit: tuple[Literal["temperature", "store", "cache_control"], ...] = ()
     prices: Prices | None = None
 
     @field_validator("base_url")
@@ -76,6 +79,7 @@ class Model(BaseModel):
             exclude={
                 "base_url",
                 "api_key_env",
+                "api_key_header",
                 "ca_file",
                 "max_concurrency",
                 "requests_per_minute",

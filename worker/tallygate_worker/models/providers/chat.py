@@ -1,0 +1,95 @@
+"""What all four APIs share: one POST whose JSON ends in a list of turns, and one JSON reply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+from urllib.parse import urlsplit
+
+import orjson
+
+from tallygate import exact_json
+from tallygate_worker.models.providers.failures import garbled, understand_error
+from tallygate_worker.models.providers.fields import code, string, tables
+from tallygate_worker.models.providers.wire import Completion, Failure, Turn
+from tallygate_worker.models.settings import Model
+
+Ending = Literal["complete", "truncated", "refused"]
+
+# A repair quotes the model's last reply, and Anthropic and Gemini refuse a blank turn.
+_NO_REPLY = "(no reply)"
+
+
+class Chat(ABC):
+    """An adapter. A subclass says how its API spells a request and a completion."""
+
+    turns_key: ClassVar[str] = "messages"
+
+    def __init__(
+        self, model: Model, api_key: str | None, system: str, schema: dict[str, Any]
+    ) -> None:
+        self.model = model
+        url = urlsplit(model.base_url)
+        self.url = url._replace(path=self.path(url.path.rstrip("/")), fragment="").geturl()
+        self.headers = {"content-type": "application/json", "accept": "application/json"}
+        if api_key is not None:
+            header = (model.api_key_header or self.key_header()).lower()
+            self.headers[header] = f"Bearer {api_key}" if header == "authorization" else api_key
+
+        # The turns go last, so each body is these bytes, the call's own turns and a brace.
+        request = self.request(system, schema)
+        opening = request[self.turns_key] = request.pop(self.turns_key, [])
+        self._head = exact_json.dumps(request).removesuffix(b"]}") + (b"," if opening else b"")
+
+    @abstractmethod
+    def path(self, base: str) -> str:
+        """The path to post to, given that of `base_url` without a final slash."""
+
+    def key_header(self) -> str:
+        return "authorization"
+
+    @abstractmethod
+    def request(self, system: str, schema: dict[str, Any]) -> dict[str, Any]:
+        """The body without the conversation."""
+
+    def turn(self, role: str, text: str) -> dict[str, Any]:
+        return {"role": role, "content": text}
+
+    @abstractmethod
+    def completion(self, reply: dict[str, Any]) -> Completion | Failure:
+        """Understand a 2xx JSON object that has no `error`, whatever else it holds."""
+
+    def body(self, turns: Sequence[Turn]) -> bytes:
+        spelt = [self.turn(role, text if text.strip() else _NO_REPLY) for role, text in turns]
+        return b"".join((self._head, orjson.dumps(spelt)[1:], b"}"))
+
+    def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Completion | Failure:
+        try:
+            reply = orjson.loads(body)
+        except orjson.JSONDecodeError:
+            reply = None
+        if 200 <= status < 300:
+            if not isinstance(reply, dict):
+                return garbled(status, body)
+            if not reply.get("error"):
+                return self.completion(reply)
+        return understand_error(status, headers, reply, body)
+
+
+def unless_omitted(model: Model, **defaults: Any) -> dict[str, Any]:
+    return {key: value for key, value in defaults.items() if key not in model.omit}
+
+
+def unfinished(key: str, reason: object) -> Failure:
+    """The reply gives no reason for stopping that is known to mean anything."""
+    return Failure("transient", f"HTTP 200 with {key} {code(reason) or 'missing'}")
+
+
+def answer_in(content: object) -> str:
+    """The text of a string or of a list of typed blocks, without any thinking."""
+    if not isinstance(content, str):
+        blocks = tables(content)
+        content = "".join([string(b.get("text")) for b in blocks if b.get("type") == "text"])
+    if not content.lstrip().startswith("<think>"):
+        return content
+    # Thinking that never closes leaves no answer.
+    return content.partition("</think>")[2].lstrip()
