@@ -1,0 +1,71 @@
+"""Apache Kafka's own jars, fetched with Maven, and the Java that runs them."""
+
+import os
+import shutil
+from pathlib import Path
+
+from .cache import CacheEntry
+from .processes import Command, run
+from .programs import Program, has_version, on_path
+from .progress import step
+
+_KAFKA_VERSION = "4.3.1"
+_JARS = CacheEntry(f"kafka-{_KAFKA_VERSION}", f"Apache Kafka {_KAFKA_VERSION} with Maven (65 MB)")
+
+
+def _installed_java() -> Path | None:
+    home = os.environ.get("JAVA_HOME")
+    candidates = [Path(home, "bin", "java") if home else None, on_path("java")]
+    return next((java for java in candidates if java and has_version(java, (17,))), None)
+
+
+_JAVA = Program(
+    title="Java 17 or later",
+    executable="java",
+    find_installed=_installed_java,
+    debian_package="default-jre-headless",
+    conda_packages=("openjdk>=17",),
+    conda_size="about 200 MB",
+)
+_MAVEN = Program(
+    title="Maven",
+    executable="mvn",
+    find_installed=lambda: on_path("mvn"),
+    debian_package="maven",
+    conda_packages=("maven",),
+    conda_size="about 200 MB with its Java",
+)
+
+
+def planned_downloads() -> list[str]:
+    jars = [] if _JARS.is_complete else [*_MAVEN.planned_downloads(), _JARS.description]
+    return [*_JAVA.planned_downloads(), *jars]
+
+
+def java_with_kafka() -> Command:
+    """The start of a command that runs one of Kafka's classes."""
+    java = _JAVA.locate()
+    jars = _JARS.ensure(lambda folder: _download(folder, java))
+    return [java, "-cp", jars / "*"]
+
+
+def _download(folder: Path, java: Path) -> None:
+    repository = folder / "repository"
+    repository.mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("kafka-pom.xml"), folder / "pom.xml")
+    command: Command = [
+        *(_MAVEN.locate(), "--batch-mode", "--strict-checksums"),
+        f"-Dmaven.repo.local={repository}",
+        f"-Dkafka.version={_KAFKA_VERSION}",
+        f"-DoutputDirectory={folder}",
+        "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
+    ]
+    environment = {
+        **os.environ,
+        "JAVA_HOME": str(java.resolve().parents[1]),
+        # The optimising compiler costs a run this short more than it gives back.
+        "MAVEN_OPTS": f"-XX:TieredStopAtLevel=1 {os.environ.get('MAVEN_OPTS', '')}",
+    }
+    with step(f"Downloading {_JARS.description}"):
+        run(command, purpose="download Kafka", log=_JARS.log, cwd=folder, env=environment)
+    shutil.rmtree(repository)
