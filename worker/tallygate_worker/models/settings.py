@@ -1,8 +1,10 @@
 """One `[[models]]` table."""
 
 import os
+import re
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -13,10 +15,30 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     field_validator,
+    model_validator,
 )
 
+from tallygate import exact_json
+from tallygate.faults import field_name
 from tallygate.requests import Name
 from tallygate_worker.errors import BadConfig
+
+# What `sampling` may not set, at any depth, and why. Keys are matched in lower case without
+# underscores, because Gemini takes two spellings and Ollama ignores case.
+_NOT_SAMPLING = {
+    r".*(tool|search).*|functions|functioncall|mcpservers|container|plugins"
+    r"|datasources": "the models get no tools and no search",
+    r"stream.*": "replies are read whole",
+    r"n|ncmpl|bestof|candidatecount": "each model gives one answer",
+    r"messages|contents|system|systeminstruction|prompt|documents|cachedcontent|chattemplate"
+    r"|continuationtoken|continuefinalmessage|echo": "Tallygate writes the prompt",
+    r"truncate.*|shift|contextmanagement|transforms": "a prompt is never cut",
+    r"models?|fallbacks": "name the one model with `model`",
+    r"format|response(format|mimetype|schema|jsonschema)|outputformat|jsonschema|grammar"
+    r"|guided.*|structuredoutputs": "choose the reply's form with `output`",
+    r"max(completion|output|new)?tokens|n(um)?predict": "set `max_tokens` beside `sampling`",
+    r"options|generationconfig|extrabody": "put its keys directly in `sampling`",
+}
 
 
 class Prices(BaseModel):
@@ -27,6 +49,13 @@ class Prices(BaseModel):
     input: Decimal = Field(ge=0)
     output: Decimal = Field(ge=0)
     cached_input: Decimal | None = Field(default=None, ge=0)
+
+
+def _key_paths(table: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    for key, value in table.items():
+        yield (key,)
+        if isinstance(value, dict):
+            yield from ((key, *path) for path in _key_paths(value))
 
 
 class Model(BaseModel):
@@ -60,6 +89,37 @@ class Model(BaseModel):
         if "@" in url.netloc:
             raise ValueError("must not hold a user or password; name the key with api_key_env")
         return base_url
+
+    @field_validator("sampling")
+    @classmethod
+    def _only_tunes_the_model(cls, sampling: dict[str, Any] | None) -> dict[str, Any] | None:
+        for path in _key_paths(sampling or {}):
+            spelling = path[-1].casefold().replace("_", "")
+            for pattern, why in _NOT_SAMPLING.items():
+                if re.fullmatch(pattern, spelling):
+                    raise ValueError(f"{field_name(path)} is not allowed: {why}")
+        for key, value in (sampling or {}).items():
+            try:
+                exact_json.dumps({key: value})
+            except TypeError:
+                raise ValueError(f"{field_name([key])} holds a value that JSON cannot") from None
+        return sampling
+
+    @model_validator(mode="after")
+    def _suits_its_api(self) -> Self:
+        sampling = self.sampling or {}
+        if both := sampling.keys() & self.omit:
+            raise ValueError(f"{min(both)} is in both omit and sampling; keep one")
+        if self.max_tokens_key and self.api != "openai":
+            raise ValueError('max_tokens_key applies only to api = "openai"')
+        if self.api_key_header and not self.api_key_env:
+            raise ValueError("api_key_header needs api_key_env")
+        if self.api == "anthropic":
+            if self.output == "json":
+                raise ValueError('output must be "schema" or "prompt": Anthropic has no JSON mode')
+            if refused := sampling.keys() & {"seed", "temperature", "top_k", "top_p"}:
+                raise ValueError(f"sampling.{min(refused)} is refused by Anthropic; remove it")
+        return self
 
     def api_key(self) -> str | None:
         if self.api_key_env is None:

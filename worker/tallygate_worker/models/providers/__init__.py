@@ -2,15 +2,26 @@
 
 from typing import Any
 
+from tallygate_worker.models.providers.anthropic import Anthropic
+from tallygate_worker.models.providers.chat import Chat
+from tallygate_worker.models.providers.gemini import Gemini
+from tallygate_worker.models.providers.ollama import Ollama
 from tallygate_worker.models.providers.openai import OpenAI
 from tallygate_worker.models.providers.wire import Adapter
 from tallygate_worker.models.settings import Model
 
 __all__ = ["adapter_for"]
 
+_BY_API: dict[str, type[Chat]] = {
+    "openai": OpenAI,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+    "ollama": Ollama,
+}
+
 
 def adapter_for(
     model: Model, *, api_key: str | None, system: str, schema: dict[str, Any]
 ) -> Adapter:
     """The adapter for `model.api`. Build it once: it serialises all that calls have in common."""
-    return OpenAI(model, api_key, system, schema)
+    return _BY_API[model.api](model, api_key, system, schema)

@@ -23,6 +23,7 @@ class Chat(ABC):
     """An adapter. A subclass says how its API spells a request and a completion."""
 
     turns_key: ClassVar[str] = "messages"
+    own_headers: ClassVar[dict[str, str]] = {}
 
     def __init__(
         self, model: Model, api_key: str | None, system: str, schema: dict[str, Any]
@@ -30,7 +31,7 @@ class Chat(ABC):
         self.model = model
         url = urlsplit(model.base_url)
         self.url = url._replace(path=self.path(url.path.rstrip("/")), fragment="").geturl()
-        self.headers = {"content-type": "application/json", "accept": "application/json"}
+        self.headers = {"content-type": "application/json", **self.own_headers}
         if api_key is not None:
             header = (model.api_key_header or self.key_header()).lower()
             self.headers[header] = f"Bearer {api_key}" if header == "authorization" else api_key
@@ -58,6 +59,14 @@ class Chat(ABC):
     def completion(self, reply: dict[str, Any]) -> Completion | Failure:
         """Understand a 2xx JSON object that has no `error`, whatever else it holds."""
 
+    def sampling(self, **defaults: Any) -> dict[str, Any]:
+        """The operator's `sampling` over the defaults that `omit` does not name."""
+        kept = {key: value for key, value in defaults.items() if key not in self.model.omit}
+        return kept | (self.model.sampling or {})
+
+    def host_ends_with(self, *domains: str) -> bool:
+        return (urlsplit(self.url).hostname or "").endswith(domains)
+
     def body(self, turns: Sequence[Turn]) -> bytes:
         spelt = [self.turn(role, text if text.strip() else _NO_REPLY) for role, text in turns]
         return b"".join((self._head, orjson.dumps(spelt)[1:], b"}"))
@@ -75,8 +84,9 @@ class Chat(ABC):
         return understand_error(status, headers, reply, body)
 
 
-def unless_omitted(model: Model, **defaults: Any) -> dict[str, Any]:
-    return {key: value for key, value in defaults.items() if key not in model.omit}
+def take(sampling: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """Move out the keys that an API wants beside its table of options, not in it."""
+    return {key: sampling.pop(key) for key in keys if key in sampling}
 
 
 def unfinished(key: str, reason: object) -> Failure:

@@ -14,7 +14,7 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from tallygate_worker.models.providers.fields import code, string, table, tables
+from tallygate_worker.models.providers.fields import code, first, string, table, tables
 from tallygate_worker.models.providers.wire import Completion, Failure
 
 _Kind = Literal["throttled", "unavailable", "too_large", "transient", "rejected"]
@@ -27,7 +27,6 @@ _BY_STATUS: dict[int, _Kind] = {
     407: "unavailable",
     408: "transient",
     409: "transient",
-    413: "too_large",
     429: "throttled",
 }
 _BY_CODE: dict[str, _Kind] = {
@@ -35,15 +34,13 @@ _BY_CODE: dict[str, _Kind] = {
     "invalid_api_key": "unavailable",
     "insufficient_quota": "unavailable",
     "credit_balance_exhausted": "unavailable",
-    "billing_hard_limit_reached": "unavailable",
-    "billing_not_active": "unavailable",
     "context_length_exceeded": "too_large",
     "string_above_max_length": "too_large",
     "rate_limit_exceeded": "throttled",
     "slow_down": "throttled",
     # Anthropic
     "authentication_error": "unavailable",
-    "billing_error": "unavailable",
+    "organization_on_hold": "unavailable",
     "request_too_large": "too_large",
     "rate_limit_error": "throttled",
     # Gemini
@@ -98,7 +95,7 @@ def understand_error(
 
 def _error_in(document: object) -> dict[str, Any]:
     # Gemini's OpenAI-compatible endpoint wraps its error in an array.
-    reply = next(iter(tables(document)), table(document))
+    reply = first(document) or table(document)
     error = reply.get("error")
     if isinstance(error, str):
         return {"message": error}
@@ -127,7 +124,7 @@ def _status_meant(status: int, error: dict[str, Any]) -> int:
 def _kind(status: int, codes: list[str], message: str, details: list[dict[str, Any]]) -> _Kind:
     if (
         _OPENS_OUT_OF_MONEY.match(message)
-        or any("spend_limit" in each for each in codes)
+        or any("spend_limit" in each or "billing" in each for each in codes)
         or _daily_quota_is_spent(details)
     ):
         return "unavailable"

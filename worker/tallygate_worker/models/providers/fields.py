@@ -16,6 +16,10 @@ def tables(value: object) -> list[dict[str, Any]]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
+def first(value: object) -> dict[str, Any]:
+    return table(value[0]) if isinstance(value, list) and value else {}
+
+
 def string(value: object) -> str:
     return value if isinstance(value, str) else ""
 

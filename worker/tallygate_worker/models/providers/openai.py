@@ -1,17 +1,10 @@
 """OpenAI's Chat Completions, which Azure, vLLM, llama.cpp and most gateways also speak."""
 
 from typing import Any
-from urllib.parse import urlsplit
 
-from tallygate_worker.models.providers.chat import (
-    Chat,
-    Ending,
-    answer_in,
-    unfinished,
-    unless_omitted,
-)
+from tallygate_worker.models.providers.chat import Chat, Ending, answer_in, unfinished
 from tallygate_worker.models.providers.failures import understand_error
-from tallygate_worker.models.providers.fields import count, name, string, table, tables
+from tallygate_worker.models.providers.fields import count, first, name, string, table
 from tallygate_worker.models.providers.wire import Completion, Failure
 
 _ENDINGS: dict[str, Ending] = {
@@ -28,20 +21,23 @@ class OpenAI(Chat):
         return base.removesuffix("/chat/completions") + "/chat/completions"
 
     def key_header(self) -> str:
-        azure = self._host_ends_with(*_AZURE_DOMAINS) or "/openai/deployments/" in self.url
+        azure = self.host_ends_with(*_AZURE_DOMAINS) or "/openai/deployments/" in self.url
         return "api-key" if azure else "authorization"
 
     def request(self, system: str, schema: dict[str, Any]) -> dict[str, Any]:
         model = self.model
-        request = unless_omitted(model, temperature=0)
-        if self._host_ends_with(".openai.com"):
-            # A project can store by default here. Elsewhere the key is needless or an error.
-            request |= unless_omitted(model, store=False)
-        request |= model.sampling or {}
+        # An OpenAI project can store prompts by default. Elsewhere the key is needless or an error.
+        privacy = {"store": False} if self.host_ends_with(".openai.com") else {}
+        request = self.sampling(temperature=0, **privacy)
+        prefix: object = system
+        if "prompt_cache_options" in request:
+            # Models that take this key reuse a prefix only where one is marked.
+            mark = {"mode": "explicit"}
+            prefix = [{"type": "text", "text": system, "prompt_cache_breakpoint": mark}]
         request |= {
             "model": model.model,
             model.max_tokens_key or "max_completion_tokens": model.max_tokens,
-            "messages": [self.turn("system", system)],
+            "messages": [{"role": "system", "content": prefix}],
         }
         if model.output == "schema":
             request["response_format"] = {
@@ -60,8 +56,7 @@ class OpenAI(Chat):
                 'set api = "ollama"'
             )
             return Failure("unavailable", advice, advice)
-        choices = tables(reply.get("choices"))
-        choice = choices[0] if choices else {}
+        choice = first(reply.get("choices"))
         if choice.get("error"):
             return understand_error(200, {}, choice, b"")
         message = table(choice.get("message"))
@@ -74,12 +69,9 @@ class OpenAI(Chat):
         return Completion(
             ending,
             refusal or answer_in(message.get("content")),
-            name(reply.get("model")),
-            fingerprint,
-            count(usage.get("prompt_tokens")),
-            count(table(usage.get("prompt_tokens_details")).get("cached_tokens")),
-            count(usage.get("completion_tokens")),
+            model=name(reply.get("model")),
+            fingerprint=fingerprint,
+            input_tokens=count(usage.get("prompt_tokens")),
+            cached_tokens=count(table(usage.get("prompt_tokens_details")).get("cached_tokens")),
+            output_tokens=count(usage.get("completion_tokens")),
         )
-
-    def _host_ends_with(self, *domains: str) -> bool:
-        return (urlsplit(self.url).hostname or "").endswith(domains)
