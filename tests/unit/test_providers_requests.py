@@ -111,11 +111,6 @@ def test_a_customers_text_cannot_leave_its_string(api: str) -> None:
     assert exact_json.dumps(text) in body
 
 
-def test_an_empty_reply_is_not_quoted_as_a_blank_turn() -> None:
-    body = adapter(api="anthropic").body([REPAIR[0], Turn("assistant", " \n"), REPAIR[2]])
-    assert exact_json.loads(body.decode())["messages"][1]["content"] == "(no reply)"
-
-
 def test_json_mode_sends_no_schema() -> None:
     assert sent(output="json")["response_format"] == {"type": "json_object"}
     assert sent(api="ollama", output="json")["format"] == "json"

@@ -15,9 +15,6 @@ from tallygate_worker.models.settings import Model
 
 Ending = Literal["complete", "truncated", "refused"]
 
-# A repair quotes the model's last reply, and Anthropic and Gemini refuse a blank turn.
-_NO_REPLY = "(no reply)"
-
 
 class Chat(ABC):
     """An adapter. A subclass says how its API spells a request and a completion."""
@@ -68,7 +65,7 @@ class Chat(ABC):
         return (urlsplit(self.url).hostname or "").endswith(domains)
 
     def body(self, turns: Sequence[Turn]) -> bytes:
-        spelt = [self.turn(role, text if text.strip() else _NO_REPLY) for role, text in turns]
+        spelt = [self.turn(role, text) for role, text in turns]
         return b"".join((self._head, orjson.dumps(spelt)[1:], b"}"))
 
     def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Completion | Failure:
