@@ -24,6 +24,7 @@ class Policy(BaseModel):
     review_above: dict[Unit, Amount] = {}
     reject_on: list[HoldReason] = []
     min_confidence: Confidence = "medium"
+    approvals: Literal[1, 2] = 1
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

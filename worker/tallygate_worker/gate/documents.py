@@ -1,0 +1,90 @@
+"""A document: the rows that a source gave for one id, or the reason why they cannot be judged."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tallygate.amounts import MAX_DIGITS, UNIT, is_amount
+from tallygate.requests import MAX_ID_CHARACTERS
+from tallygate_worker.gate.verdicts import Hold
+
+MAX_ROWS = 10_000
+MAX_DESCRIPTION_CHARACTERS = 10_000
+MAX_TEXT_CHARACTERS = 1_000_000
+# An accepted event lists the ids that it counted, and has to fit in one Kafka record.
+MAX_ROW_ID_BYTES = 400_000
+
+Row = tuple[str, str, str, str]
+"""`COLUMNS`, with the amount as fixed-point text. A plain tuple, since there are millions."""
+
+COLUMNS = ("row_id", "description", "amount", "unit")
+
+_is_unit = re.compile(UNIT).fullmatch
+_control_character = re.compile(r"[\x00-\x1f]").search
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    rows: list[Row] = field(default_factory=list)
+    fault: Hold | None = None
+
+
+def invalid(cause: str) -> Document:
+    return Document(fault=Hold("source_invalid", f"{cause}. Correct the source, then replay."))
+
+
+def _too_large(what: str, limit: int) -> Document:
+    detail = f"The document has more than {limit:,} {what}. Narrow the source query, then replay."
+    return Document(fault=Hold("too_large", detail))
+
+
+def _without_padding(amount: str) -> str:
+    """A numeric(65,30) column gives thirty decimals, which the models would have to copy."""
+    whole, point, fraction = amount.partition(".")
+    return f"{whole}.{fraction[:2]}{fraction[2:].rstrip('0')}" if point else amount
+
+
+def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
+    """Check rows of `COLUMNS` as they came from a source, each value text or `None`."""
+    if not given:
+        return Document()
+    if len(given) > MAX_ROWS:
+        return _too_large("rows", MAX_ROWS)
+    ids, descriptions, amounts, units = columns = tuple(zip(*given, strict=True))
+
+    if None in ids:
+        return invalid(f"Row number {ids.index(None) + 1} has a NULL row_id")
+    every_id = "".join(ids)
+    if "" in ids or max(map(len, ids)) > MAX_ID_CHARACTERS or _control_character(every_id):
+        return invalid(
+            f"A row_id is empty, has a control character or is over {MAX_ID_CHARACTERS} characters"
+        )
+    if len(set(ids)) != len(ids):
+        return invalid(f"The row_id {Counter(ids).most_common(1)[0][0]} is repeated")
+    for name, values in zip(COLUMNS, columns, strict=True):
+        if None in values:
+            return invalid(f"Row {ids[values.index(None)]} has a NULL {name}")
+    for unit in dict.fromkeys(units):
+        if not _is_unit(unit):
+            return invalid(
+                f"Row {ids[units.index(unit)]} has a unit that is empty, padded or too long"
+            )
+
+    amounts = tuple([_without_padding(a) if a.endswith("000") else a for a in amounts])
+    for row_id, amount in zip(ids, amounts, strict=True):
+        if not is_amount(amount):
+            what = amount if amount in ("NaN", "Infinity", "-Infinity") else "not such a number"
+            return invalid(
+                f"An amount must be a plain decimal of at most {MAX_DIGITS} digits; "
+                f"that of row {row_id} is {what}"
+            )
+
+    if max(map(len, descriptions)) > MAX_DESCRIPTION_CHARACTERS:
+        return _too_large("characters in one description", MAX_DESCRIPTION_CHARACTERS)
+    if sum(map(len, descriptions)) > MAX_TEXT_CHARACTERS:
+        return _too_large("characters of descriptions", MAX_TEXT_CHARACTERS)
+    if len(every_id.encode()) > MAX_ROW_ID_BYTES:
+        return _too_large("bytes of row ids", MAX_ROW_ID_BYTES)
+    return Document(list(zip(ids, descriptions, amounts, units, strict=True)))
