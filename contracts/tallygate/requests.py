@@ -38,6 +38,8 @@ Name = Annotated[Id, StringConstraints(max_length=64)]
 Operation = Literal["sum", "difference", "rate"]
 Rounding = Literal["half_up", "half_even", "half_down", "up", "down", "ceiling", "floor"]
 
+_AMOUNT_KEYS = frozenset(("expected", "percent", "min", "max"))
+
 
 class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, hide_input_in_errors=True)
@@ -140,10 +142,9 @@ class Request(_Strict):
         """
         content = self.model_dump(exclude_defaults=True)
         content.pop("metadata", None)
-        for holder in (content, content.get("rate"), content.get("limit")):
-            for key in ("expected", "percent", "min", "max") if holder else ():
-                if key in holder:
-                    holder[key] = shortest(Decimal(holder[key]))
+        for holder in (content, content.get("rate", {}), content.get("limit", {})):
+            for key in holder.keys() & _AMOUNT_KEYS:
+                holder[key] = shortest(Decimal(holder[key]))
         return hashlib.sha256(exact_json.dumps(content, sort_keys=True)).digest()
 
 

@@ -10,9 +10,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    FilePath,
     PositiveFloat,
-    PositiveInt,
     SecretStr,
     ValidationError,
     field_validator,
@@ -26,8 +24,8 @@ from pydantic_settings import (
 )
 
 from tallygate.faults import describe
+from tallygate.kafka_settings import Kafka
 from tallygate.requests import Name
-from tallygate.topics import Topics
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.models.settings import Model
@@ -37,34 +35,6 @@ DEFAULT_PATH = Path("tallygate.toml")
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Kafka(_Section):
-    bootstrap_servers: str = Field(default="127.0.0.1:9092", min_length=1)
-    topic_prefix: str = Field(default="judgments", pattern=r"^[A-Za-z0-9._-]{1,200}$")
-    partitions: PositiveInt = 6
-    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    sasl_username: str | None = None
-    sasl_password: SecretStr | None = None
-    ca_file: FilePath | None = None
-    cert_file: FilePath | None = None
-    key_file: FilePath | None = None
-
-    @property
-    def topics(self) -> Topics:
-        return Topics(self.topic_prefix)
-
-    @model_validator(mode="after")
-    def _security_settings_take_effect(self) -> Self:
-        sasl = self.security_protocol.startswith("SASL")
-        if sasl and not (self.sasl_username and self.sasl_password):
-            raise ValueError("SASL needs sasl_username and TALLYGATE_KAFKA__SASL_PASSWORD")
-        if self.sasl_username and not sasl:
-            raise ValueError("sasl_username needs security_protocol SASL_SSL or SASL_PLAINTEXT")
-        if (self.ca_file or self.cert_file) and not self.security_protocol.endswith("SSL"):
-            raise ValueError("ca_file and cert_file need security_protocol SSL or SASL_SSL")
-        return self
 
 
 class _Database(_Section):
@@ -164,7 +134,7 @@ class Config(BaseSettings):
             raise BadConfig("policies: add a [policies.NAME] table, or every request would be held")
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
     except OSError as error:
@@ -190,7 +160,7 @@ def load_config(path: Path | None = None) -> Config:
     """Read `path`, or `tallygate.toml` if there is one, and then the environment."""
     if path is None and DEFAULT_PATH.exists():
         path = DEFAULT_PATH
-    tables = _read_toml(path) if path else {}
+    tables = read_toml(path) if path else {}
     # BaseSettings would take keys such as `_env_file` as its own options.
     if unknown := sorted(tables.keys() - Config.model_fields.keys()):
         raise BadConfig(f"{path}: {unknown[0]}: is not one of {', '.join(Config.model_fields)}")

@@ -1,0 +1,1 @@
+"""The ledger in Postgres, where intake, judging, publishing and operators meet."""

@@ -1,0 +1,60 @@
+"""The answer cache, and the log of the calls behind each answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from tallygate_worker.gate.claims import Answer
+from tallygate_worker.gate.verdicts import Hold
+from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger.decisions import Attempt
+from tallygate_worker.models.calls import Call
+
+# These say nothing about what the model would answer.
+_NEVER_CACHED = ("model_error", "too_large")
+
+
+@dataclass(slots=True)
+class Asked:
+    attempt: Attempt
+    key: bytes
+    answer: Answer
+    calls: list[Call]
+
+    def is_cacheable(self) -> bool:
+        return self.answer.failure is None or self.answer.failure.reason not in _NEVER_CACHED
+
+
+def stored_answer(stored: dict[str, Any]) -> Answer:
+    failure = stored["failure"]
+    return Answer(stored["model"], stored["claim"], failure and Hold(**failure))
+
+
+async def _by_key(ledger: Ledger, query: str, *arguments: Any) -> dict[bytes, Answer]:
+    rows = await ledger.fetch(query, *arguments)
+    return {key: stored_answer(orjson.loads(answer)) for key, answer in rows}
+
+
+async def recall(ledger: Ledger, wanted: list[Sequence[bytes]]) -> list[list[Answer | None]]:
+    found = await _by_key(ledger, "recall_answers", [key for keys in wanted for key in keys])
+    return [[found.get(key) for key in keys] for keys in wanted]
+
+
+async def remember(ledger: Ledger, ttl_s: float, batch: list[Asked]) -> list[Answer]:
+    """Gives the answer that counts for each: its own, unless another was cached first."""
+    rows = [
+        (
+            asked.attempt.request.request_id,
+            asked.attempt.number,
+            asked.answer.model,
+            asked.calls[0].sent_at,
+            orjson.dumps(asked.calls).decode(),
+            asked.key if asked.is_cacheable() else None,
+            orjson.dumps(asked.answer).decode(),
+        )
+        for asked in batch
+    ]
+    earlier = await _by_key(ledger, "remember_answers", *columns(rows, 7), ttl_s)
+    return [earlier.get(asked.key, asked.answer) for asked in batch]

@@ -1,0 +1,123 @@
+"""Turn a verdict into its event, and write both to the ledger."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from tallygate.events import Accepted, Held, Rejected
+from tallygate.requests import Request
+from tallygate_worker.gate.checks import Evidence
+from tallygate_worker.gate.policy import Policy
+from tallygate_worker.gate.verdicts import Accept, Verdict
+from tallygate_worker.ledger.database import Ledger, columns
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at deciding a request."""
+
+    request: Request
+    request_hash: bytes
+    traceparent: str | None
+    number: int = 1
+    fresh: bool = False
+
+
+def event_id(*name: object) -> str:
+    """A version 8 UUID that depends on nothing but `name`, so any resend has the same one."""
+    h = hashlib.sha256(orjson.dumps(name)).hexdigest()
+    return f"{h[:8]}-{h[8:12]}-8{h[12:15]}-8{h[15:18]}-{h[18:30]}"
+
+
+def event_for(
+    attempt: Attempt,
+    verdict: Verdict,
+    *,
+    prefix: str,
+    pipeline_version: str,
+    final: bool,
+    decided_by: str = "gate",
+) -> Accepted | Held | Rejected:
+    """`final` turns a hold into a rejection."""
+    request = attempt.request
+    fields: dict[str, Any] = {
+        "decided_at": datetime.now(UTC),
+        "request_id": request.request_id,
+        "attempt": attempt.number,
+        "policy": request.policy,
+        "document_id": request.document_id,
+        "pipeline_version": pipeline_version,
+        "request_hash": attempt.request_hash.hex(),
+        "metadata": request.metadata,
+    }
+    # A final event's id leaves the attempt out. If a second accept were ever made, from a ledger
+    # that had forgotten the first, consumers would still see an id that they had recorded.
+    if isinstance(verdict, Accept):
+        return Accepted(
+            event_id=event_id(prefix, request.request_id, "accepted"),
+            value=verdict.value,
+            unit=request.unit,
+            rows=verdict.rows,
+            minus_rows=verdict.minus_rows,
+            decided_by=decided_by,
+            **fields,
+        )
+    fields |= {"reason": verdict.reason, "detail": verdict.detail}
+    if final:
+        return Rejected(event_id=event_id(prefix, request.request_id, "rejected"), **fields)
+    return Held(event_id=event_id(prefix, request.request_id, "held", attempt.number), **fields)
+
+
+@dataclass(slots=True)
+class Decision:
+    event: Accepted | Held | Rejected
+    traceparent: str | None
+    evidence: Evidence
+    policy: Policy | None
+
+    def spends(self) -> list[str]:
+        if isinstance(self.event, Accepted) and self.policy and self.policy.rows == "once":
+            return self.event.rows + self.event.minus_rows
+        return []
+
+
+async def write_decisions(ledger: Ledger, decisions: list[Decision]) -> list[bool]:
+    """Gives, for each, whether it was written. Raises `RowsSpent`."""
+    written = []
+    spent = []
+    for decision in decisions:
+        event = decision.event
+        written.append(
+            (
+                event.request_id,
+                event.attempt,
+                event.type,
+                None if isinstance(event, Accepted) else event.reason,
+                event.pipeline_version,
+                event.decided_at,
+                decision.traceparent,
+                event.to_json().decode(),
+                orjson.dumps(decision.evidence).decode(),
+                event.policy,
+            )
+        )
+        spent += [
+            (event.request_id, event.attempt, event.document_id, event.policy, row_id)
+            for row_id in decision.spends()
+        ]
+    closed = set(
+        map(tuple, await ledger.fetch("decide", *columns(written, 10), *columns(spent, 5)))
+    )
+    return [row[:2] in closed for row in written]
+
+
+async def read_spent(ledger: Ledger, requests: list[Request]) -> list[dict[str, str]]:
+    """For each request, the rows of its document that have paid under its policy."""
+    spent: dict[tuple[str, str], dict[str, str]] = {}
+    document_ids = [request.document_id for request in requests]
+    for document_id, policy, row_id, request_id in await ledger.fetch("spent_rows", document_ids):
+        spent.setdefault((document_id, policy), {})[row_id] = request_id
+    return [spent.get((request.document_id, request.policy), {}) for request in requests]

@@ -1,0 +1,46 @@
+"""Every metric that a worker serves."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600)
+
+RECORDS = Counter(
+    "tallygate_records",
+    "Records read from the request topic: admitted, duplicate, invalid_request, request_conflict.",
+    ["outcome"],
+)
+RECORDS_EXPIRED = Counter(
+    "tallygate_records_expired", "Offsets that Kafka deleted before any worker had read them."
+)
+DECISIONS = Counter("tallygate_decisions", "Decisions by the gate.", ["policy", "type", "reason"])
+DECISION_SECONDS = Histogram(
+    "tallygate_decision_seconds", "From entering the ledger to a decision.", buckets=_SECONDS
+)
+IN_FLIGHT = Gauge("tallygate_in_flight", "Requests that this worker is judging.")
+INTERNAL_ERRORS = Counter(
+    "tallygate_internal_errors", "Unforeseen errors while judging. The request is tried again."
+)
+PUBLISHED = Counter("tallygate_events_published", "Events committed to Kafka by this worker.")
+WAITING = Gauge("tallygate_waiting", "1 while the worker waits for a service.", ["service"])
+
+CALLS = Counter(
+    "tallygate_model_calls", "HTTP calls, by how they ended or failed.", ["model", "outcome"]
+)
+CALL_SECONDS = Histogram(
+    "tallygate_model_call_seconds", "Time of one HTTP call.", ["model"], buckets=_SECONDS
+)
+RETRIES = Counter("tallygate_model_retries", "Calls that were sent again.", ["model"])
+REPAIRS = Counter("tallygate_model_repairs", "Repair turns after a malformed reply.", ["model"])
+CACHE_HITS = Counter("tallygate_model_cache_hits", "Answers taken from the cache.", ["model"])
+TOKENS = Counter(
+    "tallygate_model_tokens", "Tokens: input (cached included), cached, output.", ["model", "kind"]
+)
+COST = Counter("tallygate_model_cost", "Tokens times the configured prices.", ["model"])
+IDENTITY_CHANGES = Counter(
+    "tallygate_model_identity_changes",
+    "Replies whose model name or fingerprint differed from the reply before.",
+    ["model"],
+)
+CONCURRENCY = Gauge(
+    "tallygate_model_concurrency_limit", "Calls allowed at once, after backing off.", ["model"]
+)
