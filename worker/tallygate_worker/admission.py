@@ -1,0 +1,165 @@
+"""Write a batch of Kafka records to the ledger, as pending requests or refusals."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import asyncpg
+from aiokafka import ConsumerRecord
+
+from tallygate.events import RefusalReason, Refused
+from tallygate.requests import InvalidRequest, read_request
+from tallygate_worker import metrics
+from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger.decisions import Attempt, event_id
+from tallygate_worker.logs import log
+
+_LONGEST_KEY_BYTES = 4096
+_CONFLICT = (
+    "A request with this id and other content was received before, and stands. "
+    "Send a correction under a new request_id."
+)
+_is_traceparent = re.compile(rb"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}").fullmatch
+
+Stretches = Mapping[int, tuple[int, int]]
+"""For each partition, the offset at which a batch starts and the one after its last record."""
+
+
+@dataclass(slots=True)
+class Admitted:
+    claimed: list[Attempt]
+    refused: bool
+    contiguous: bool
+    """False if the ledger lacks records from before this batch, which must then be read again."""
+
+
+@dataclass(slots=True)
+class _Refusal:
+    event: Refused
+    payload_hash: bytes
+    key: bytes | None
+
+
+def _traceparent(record: ConsumerRecord) -> str | None:
+    for name, value in record.headers:
+        if name == "traceparent" and value and _is_traceparent(value):
+            return str(value.decode())
+    return None
+
+
+class Admission:
+    def __init__(self, ledger: Ledger, *, prefix: str, worker_id: UUID, lease_s: float) -> None:
+        self._ledger = ledger
+        self._prefix = prefix
+        self._claim = worker_id, lease_s
+
+    async def admit(
+        self, records: Sequence[ConsumerRecord], stretches: Stretches, *, claim: int
+    ) -> Admitted:
+        """Up to `claim` of the new requests are claimed for this worker as they are written."""
+        valid: list[tuple[ConsumerRecord, Attempt]] = []
+        firsts: dict[str, tuple[ConsumerRecord, Attempt]] = {}
+        refusals = []
+        for record in records:
+            try:
+                request = read_request(record.value)
+            except InvalidRequest as error:
+                refusals.append(self._refusal(record, "invalid_request", error.request_id, error))
+            else:
+                valid.append(
+                    (record, Attempt(request, request.content_hash(), _traceparent(record)))
+                )
+                firsts.setdefault(request.request_id, valid[-1])
+
+        new = list(firsts.values())
+        result = await self._write(
+            new, refusals, stretches if len(new) == len(valid) else {}, claim
+        )
+        admitted = set(result["admitted"])
+        refused = self._report(refusals, result)
+        if len(admitted) < len(valid):
+            conflicts = await self._conflicts(valid)
+            result = await self._write([], conflicts, stretches, 0)
+            refused += self._report(conflicts, result)
+
+        metrics.RECORDS.labels("admitted").inc(len(admitted))
+        metrics.RECORDS.labels("duplicate").inc(len(records) - len(admitted) - refused)
+        claimed = [each for _, each in new[:claim] if each.request.request_id in admitted]
+        return Admitted(claimed, refused > 0, result["moved"])
+
+    async def _conflicts(self, valid: list[tuple[ConsumerRecord, Attempt]]) -> list[_Refusal]:
+        ids = [attempt.request.request_id for _, attempt in valid]
+        hashes = {row[0]: row[1] for row in await self._ledger.fetch("request_hashes", ids)}
+        return [
+            self._refusal(record, "request_conflict", request_id, _CONFLICT)
+            for request_id, (record, attempt) in zip(ids, valid, strict=True)
+            if hashes.get(request_id, attempt.request_hash) != attempt.request_hash
+        ]
+
+    def _refusal(
+        self, record: ConsumerRecord, reason: RefusalReason, request_id: str | None, detail: object
+    ) -> _Refusal:
+        payload_hash = hashlib.sha256(record.value or b"").digest()
+        event = Refused(
+            event_id=event_id(self._prefix, record.partition, record.offset, payload_hash.hex()),
+            decided_at=datetime.now(UTC),
+            request_id=request_id,
+            reason=reason,
+            detail=str(detail),
+            partition=record.partition,
+            offset=record.offset,
+        )
+        key = request_id.encode() if request_id else record.key and record.key[:_LONGEST_KEY_BYTES]
+        return _Refusal(event, payload_hash, key)
+
+    async def _write(
+        self,
+        new: list[tuple[ConsumerRecord, Attempt]],
+        refusals: list[_Refusal],
+        stretches: Stretches,
+        claim: int,
+    ) -> asyncpg.Record:
+        requests: list[tuple[Any, ...]] = [
+            (
+                attempt.request.request_id,
+                attempt.request_hash,
+                attempt.request.policy,
+                attempt.request.document_id,
+                attempt.traceparent,
+                record.value.decode().removeprefix("\ufeff"),
+                place < claim,
+            )
+            for place, (record, attempt) in enumerate(new)
+        ]
+        refused: list[tuple[Any, ...]] = [
+            (
+                each.event.partition,
+                each.event.offset,
+                each.payload_hash,
+                each.event.request_id,
+                each.event.reason,
+                each.key,
+                each.event.to_json().decode(),
+            )
+            for each in refusals
+        ]
+        offsets = [(partition, *stretch) for partition, stretch in stretches.items()]
+        [result] = await self._ledger.fetch(
+            "admit", *columns(requests, 7), *self._claim, *columns(refused, 7), *columns(offsets, 3)
+        )
+        return result
+
+    @staticmethod
+    def _report(refusals: list[_Refusal], result: asyncpg.Record) -> int:
+        """Log and count those that had not been refused before."""
+        new = set(zip(result["refused_partitions"], result["refused_offsets"], strict=True))
+        for event in (each.event for each in refusals):
+            if (event.partition, event.offset) in new:
+                metrics.RECORDS.labels(event.reason).inc()
+                fields = {"request_id", "reason", "detail", "partition", "offset"}
+                log.warning("refused", **event.model_dump(include=fields))
+        return len(new)

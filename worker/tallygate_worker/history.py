@@ -1,0 +1,72 @@
+"""Check that the ledger and the topics have one history, and find where publishing stopped."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from tallygate.kafka_settings import Kafka
+from tallygate_worker.errors import Diverged
+from tallygate_worker.kafka.marker import Marker, read_marker
+from tallygate_worker.ledger.database import Ledger
+
+_ADVICE = "Nothing more is published. See Disasters in docs/guarantees.md."
+
+
+@dataclass(frozen=True, slots=True)
+class Batches:
+    """The ledger's side of the history."""
+
+    ledger_id: UUID
+    cleared: int
+    cleared_id: UUID | None
+    stamped: int
+    stamped_id: UUID
+
+
+def divergence(before: Batches, marker: Marker | None, after: Batches) -> str | None:
+    """Why `marker` cannot belong to a ledger that was read just before and just after it."""
+    if marker is None:
+        if before.cleared == 0:
+            return None
+        return (
+            f"The ledger has published {before.cleared} batches, but Kafka has no marker: this is "
+            "another Kafka cluster or topic_prefix, or the topics were deleted."
+        )
+    if marker.ledger_id != after.ledger_id:
+        return (
+            f"The topics belong to another ledger ({marker.ledger_id}; this one is "
+            f"{after.ledger_id}): two deployments share a topic_prefix, or the database was "
+            "replaced."
+        )
+    if marker.batch < before.cleared:
+        return (
+            f"Kafka is at batch {marker.batch}, behind the ledger's {before.cleared}: the cluster "
+            "was restored, swapped for a copy or lost records."
+        )
+    if marker.batch > after.stamped:
+        return (
+            f"Kafka is at batch {marker.batch}, ahead of the ledger's {after.stamped}: the "
+            "database was restored from a backup or lost commits in a failover."
+        )
+    for batches in (before, after):
+        known = {batches.cleared: batches.cleared_id, batches.stamped: batches.stamped_id}
+        if known.get(marker.batch, marker.batch_id) != marker.batch_id:
+            return (
+                f"Kafka's batch {marker.batch} is not the ledger's: the database was restored, or "
+                "a copy of it has published to the same topics."
+            )
+    return None
+
+
+async def read_batches(ledger: Ledger) -> Batches:
+    [row] = await ledger.fetch("batches")
+    return Batches(*row)
+
+
+async def compare_histories(ledger: Ledger, kafka: Kafka) -> tuple[Marker | None, Batches]:
+    """Raises `Diverged`. The order of the reads keeps a publisher at work from looking like one."""
+    before = await read_batches(ledger)
+    marker = await read_marker(kafka)
+    after = await read_batches(ledger)
+    if cause := divergence(before, marker, after):
+        raise Diverged(f"{cause} {_ADVICE}")
+    return marker, after

@@ -1,0 +1,214 @@
+"""Read the request topic into the ledger, no faster than the workers can judge.
+
+The ledger keeps its own offsets, written in the same statement as the records. Kafka's group
+offsets follow a little behind; they serve lag monitors, and operators who rewind the group.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import anyio
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.errors import IllegalStateError
+
+from tallygate import kafka_clients
+from tallygate.kafka_settings import Kafka
+from tallygate_worker import metrics
+from tallygate_worker.admission import Admission
+from tallygate_worker.backoff import backoff
+from tallygate_worker.health import Health
+from tallygate_worker.judging import LEASE_S, Judging
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.logs import log
+
+_SESSION_TIMEOUT_S = 9
+_COMMIT_EVERY_S = 1
+_KAFKA_TIMEOUT_S = 20
+_BATCH_RECORDS = 1000
+_BATCH_BYTES = 8_000_000
+_SHARE_EVERY_S = 0.02
+
+
+class _OnRebalance(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Only takes note: aiokafka swallows a listener's errors and does not wait for its seeks."""
+
+    def __init__(self) -> None:
+        self.happened = True
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.happened = True
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self.happened = True
+
+
+class Intake:
+    def __init__(
+        self,
+        ledger: Ledger,
+        kafka: Kafka,
+        judging: Judging,
+        health: Health,
+        on_event: Callable[[], None],
+    ) -> None:
+        self._ledger = ledger
+        self._kafka = kafka
+        self._judging = judging
+        self._health = health
+        self._on_event = on_event
+        self._topic = kafka.topics.requests
+        self._admission = Admission(
+            ledger, prefix=kafka.topic_prefix, worker_id=judging.worker_id, lease_s=LEASE_S
+        )
+        self._rebalance = _OnRebalance()
+        self._hand: deque[ConsumerRecord] = deque()
+        self._reached: dict[int, int] = {}
+        self._committed: dict[int, int] = {}
+        self._committed_at = self._heard_at = self._shared_at = 0.0
+        self._failures = 0
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._health.beat("intake")
+            try:
+                await self._consume()
+            except kafka_clients.FAILURES as error:
+                self._failures += 1
+                self._health.waiting("kafka (intake)", kafka_clients.cause_of(error))
+                await anyio.sleep(backoff(self._failures, first_s=0.1, longest_s=2))
+
+    async def _consume(self) -> NoReturn:
+        async with kafka_clients.consumer(
+            self._kafka,
+            group_id=self._kafka.topics.consumer_group,
+            session_timeout_ms=_SESSION_TIMEOUT_S * 1000,
+            heartbeat_interval_ms=1000,
+            # While the judges are full or Postgres is down, nothing is polled and the backlog stays
+            # in Kafka: aiokafka fetches again only once its buffer is empty. That must not cost
+            # the group membership. /healthz is what notices a stuck loop.
+            max_poll_interval_ms=2**31 - 1,
+            metadata_max_age_ms=10_000,
+            request_timeout_ms=_KAFKA_TIMEOUT_S * 1000,
+            max_partition_fetch_bytes=256 * 1024,
+            fetch_max_bytes=8 * 1024 * 1024,
+            fetch_max_wait_ms=200,
+        ) as consumer:
+            self._rebalance = _OnRebalance()
+            self._heard_at = time.monotonic()
+            consumer.subscribe([self._topic], listener=self._rebalance)
+            try:
+                while True:
+                    self._health.beat("intake")
+                    await self._turn(consumer)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._commit(consumer)
+
+    async def _turn(self, consumer: AIOKafkaConsumer) -> None:
+        if self._rebalance.happened:
+            await self._reposition(consumer)
+        elif self._hand:
+            await self._admit()
+        else:
+            await self._poll(consumer)
+        if time.monotonic() - self._committed_at > _COMMIT_EVERY_S:
+            await self._commit(consumer)
+
+    async def _reposition(self, consumer: AIOKafkaConsumer) -> None:
+        """Start each partition from the lower of the ledger's offset and the group's."""
+        self._rebalance.happened = False
+        self._hand.clear()
+        self._reached, self._committed = {}, {}
+        if not (partitions := list(consumer.assignment())):
+            return
+        in_ledger = {row[0]: row[1] for row in await self._ledger.fetch("offsets")}
+        with anyio.fail_after(_KAFKA_TIMEOUT_S):
+            oldest = await consumer.beginning_offsets(partitions)
+            in_group = {each: await consumer.committed(each) or 0 for each in partitions}
+        try:
+            for each in partitions:
+                start = min(in_ledger.get(each.partition, 0), in_group[each])
+                consumer.seek(each, max(start, oldest[each]))
+                self._reached[each.partition] = start
+                # One offset may be a transaction's control record, which is never delivered.
+                if (expired := oldest[each] - in_ledger.get(each.partition, oldest[each])) > 1:
+                    metrics.RECORDS_EXPIRED.inc(expired)
+                    log.error("records expired unread", partition=each.partition, offsets=expired)
+        except IllegalStateError:
+            self._rebalance.happened = True
+        else:
+            log.info("assigned", partitions=sorted(self._reached))
+
+    async def _poll(self, consumer: AIOKafkaConsumer) -> None:
+        # The deadline is for a rebalance that never ends. A cancelled poll spoils the consumer,
+        # which is then replaced.
+        with anyio.fail_after(2 * _KAFKA_TIMEOUT_S):
+            fetched = await consumer.getmany(timeout_ms=500, max_records=_BATCH_RECORDS)
+        if any(each.partition not in self._reached for each in fetched):
+            self._rebalance.happened = True
+        for records in fetched.values():
+            self._hand += records
+
+        # A consumer that has lost every broker only goes quiet, so a quiet one is asked.
+        if not fetched:
+            if time.monotonic() - self._heard_at < 5:
+                return
+            with anyio.fail_after(_KAFKA_TIMEOUT_S):
+                await consumer.topics()
+        self._heard_at = time.monotonic()
+        self._failures = 0
+        self._health.resumed("kafka (intake)")
+
+    async def _admit(self) -> None:
+        judging = self._judging
+        for_others = await self._wanted_by_others()
+        with judging.vacancies(len(self._hand)) as vacancies:
+            if records := self._take(vacancies + for_others):
+                stretches = {
+                    record.partition: (self._reached[record.partition], record.offset + 1)
+                    for record in records
+                }
+                admitted = await self._admission.admit(records, stretches, claim=vacancies)
+                judging.start(admitted.claimed)
+        if not records:
+            await judging.wait_for_vacancy(_SHARE_EVERY_S if judging.others_want else 1)
+            return
+        if admitted.refused:
+            self._on_event()
+        if admitted.contiguous:
+            self._reached |= {partition: end for partition, (_, end) in stretches.items()}
+        else:
+            log.warning("the ledger is behind the request topic; reading again from its offsets")
+            self._rebalance.happened = True
+
+    async def _wanted_by_others(self) -> int:
+        """How many requests to leave unclaimed, for workers whose partitions give them too few."""
+        judging = self._judging
+        if len(self._hand) <= judging.room:
+            return 0
+        now = judging.oversupplied_at = time.monotonic()
+        if not judging.others_want or now - self._shared_at < _SHARE_EVERY_S:
+            return 0
+        self._shared_at = now
+        unclaimed: int = await self._ledger.value("count_unclaimed", judging.others_want)
+        return max(0, judging.others_want - unclaimed)
+
+    def _take(self, most: int) -> list[ConsumerRecord]:
+        records: list[ConsumerRecord] = []
+        size = 0
+        while self._hand and len(records) < most and size < _BATCH_BYTES:
+            records.append(self._hand.popleft())
+            size += records[-1].serialized_value_size
+        return records
+
+    async def _commit(self, consumer: AIOKafkaConsumer) -> None:
+        """Nothing rests on this: a missed commit means only that some duplicates are read."""
+        self._committed_at = time.monotonic()
+        if self._reached != self._committed and not self._rebalance.happened:
+            offsets = {TopicPartition(self._topic, n): at for n, at in self._reached.items()}
+            with anyio.move_on_after(2), suppress(*kafka_clients.FAILURES):
+                await consumer.commit(offsets)
+                self._committed = dict(self._reached)

@@ -1,0 +1,218 @@
+"""Keep up to `max_in_flight` claimed requests under judgment, each in a task of its own."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import NoReturn
+from uuid import UUID
+
+import anyio
+
+from tallygate.events import Accepted, Held, Rejected
+from tallygate.requests import read_request
+from tallygate_worker import metrics
+from tallygate_worker.batching import Batcher
+from tallygate_worker.config import Worker
+from tallygate_worker.health import Health
+from tallygate_worker.judgment import Judge, NotYet
+from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger.decisions import Attempt
+from tallygate_worker.logs import log, without_message
+
+LEASE_S = 10
+_SHORTEST_POLL_S = 0.01
+_LONGEST_POLL_S = 0.25
+_GRACE_POLL_S = 0.5
+_AFTER_AN_OUTAGE_S = 2
+_AFTER_AN_ERROR_S = 30
+
+
+class Judging:
+    """Requests arrive two ways. Intake claims new ones as it writes them. `claim_waiting` takes
+    what is left in the ledger: requests whose worker died, whose wait is over, or that intake
+    wrote for other workers, and then replays. It goes first, since its requests are older.
+    """
+
+    def __init__(
+        self,
+        settings: Worker,
+        judge: Judge,
+        ledger: Ledger,
+        *,
+        worker_id: UUID,
+        health: Health,
+        on_event: Callable[[], None],
+    ) -> None:
+        self.worker_id = worker_id
+        self.in_flight: set[tuple[str, int]] = set()
+        self.others_want = 0
+        self.oversupplied_at = 0.0
+        self.paused_policies: set[str] = set()
+        self._postponements = Batcher(self._postpone)
+        self._parkings = Batcher(self._park)
+        self._settings = settings
+        self._judge = judge
+        self._ledger = ledger
+        self._health = health
+        self._on_event = on_event
+        self._tasks = asyncio.TaskGroup()
+        self._reserved = 0
+        self._replays = 0
+        self._claiming = False
+        self._vacated = asyncio.Event()
+        metrics.IN_FLIGHT.set_function(lambda: len(self.in_flight))
+
+    async def serve(self) -> None:
+        """Owns the requests' tasks."""
+        async with self._tasks:
+            self._tasks.create_task(self._parkings.serve())
+            await self._postponements.serve()
+
+    # Room
+
+    @property
+    def room(self) -> int:
+        return self._settings.max_in_flight - len(self.in_flight) - self._reserved
+
+    @contextmanager
+    def _reserve(self, count: int) -> Iterator[int]:
+        self._reserved += count
+        try:
+            yield count
+        finally:
+            self._reserved -= count
+            if count:
+                self._vacated.set()
+
+    def vacancies(self, most: int) -> AbstractContextManager[int]:
+        """Reserves room for intake to `start` requests in."""
+        return self._reserve(0 if self._claiming else max(0, min(most, self.room)))
+
+    async def wait_for_vacancy(self, timeout_s: float) -> None:
+        self._vacated.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self._vacated.wait()
+
+    # Claiming
+
+    async def claim_waiting(self) -> NoReturn:
+        found_at = time.monotonic()
+        while True:
+            self._claiming = True
+            while True:
+                self._health.beat("judging")
+                if self.room <= 0:
+                    await self.wait_for_vacancy(1)
+                    continue
+                with self._reserve(self.room) as room:
+                    found = await self._claim(room, live=True)
+                if found:
+                    found_at = time.monotonic()
+                if found < room:
+                    break
+            # Replays get a quarter of the room at most, so live requests find the rest free.
+            share = max(1, self._settings.max_in_flight // 4) - self._replays
+            with self._reserve(max(0, min(self.room, share))) as room:
+                self._claiming = False
+                self._vacated.set()
+                if room and await self._claim(room, live=False):
+                    found_at = time.monotonic()
+            idle_s = 0 if self._replays else time.monotonic() - found_at
+            await anyio.sleep(min(_SHORTEST_POLL_S + idle_s / 4, _LONGEST_POLL_S))
+
+    async def _claim(self, most: int, *, live: bool) -> int:
+        claims = await self._ledger.fetch("claim", self.worker_id, LEASE_S, live, most)
+        if not claims:
+            return 0
+        now = time.monotonic()
+        rows = await self._ledger.fetch("claimed_requests", [claim[0] for claim in claims])
+        stored = {row[0]: row[1:] for row in rows}
+        for request_id, number, fresh, age_s in claims:
+            try:
+                request_hash, traceparent, body = stored[request_id]
+                request = read_request(body.encode())
+            except Exception as error:
+                self._report_error(request_id, error)
+            else:
+                attempt = Attempt(request, request_hash, traceparent, number, fresh)
+                self._start(attempt, since=now - age_s, live=live)
+        return len(claims)
+
+    def start(self, attempts: Iterable[Attempt]) -> None:
+        now = time.monotonic()
+        for attempt in attempts:
+            self._start(attempt, since=now, live=True)
+
+    def _start(self, attempt: Attempt, *, since: float, live: bool) -> None:
+        # After an outage a worker can claim a request that it still has, its lease having lapsed.
+        key = attempt.request.request_id, attempt.number
+        if key not in self.in_flight:
+            self.in_flight.add(key)
+            self._replays += not live
+            self._tasks.create_task(self._see_through(attempt, since, live))
+
+    # One request
+
+    async def _see_through(self, attempt: Attempt, since: float, live: bool) -> None:
+        request_id = attempt.request.request_id
+        try:
+            if attempt.request.policy in self.paused_policies:
+                await self._parkings.submit((request_id, attempt.request.policy))
+            elif (delay_s := await self._try(attempt, since)) is not None:
+                await self._postponements.submit((request_id, delay_s))
+        finally:
+            self.in_flight.discard((request_id, attempt.number))
+            self._replays -= not live
+            self._vacated.set()
+
+    async def _try(self, attempt: Attempt, since: float) -> float | None:
+        """Gives the time to wait before another try, if one is needed."""
+        grace_left_s = since + self._settings.grace_s - time.monotonic()
+        try:
+            outcome = await self._judge.judge(attempt, in_grace=grace_left_s > 0)
+        except NotYet as reason:
+            if reason.outage:
+                return _AFTER_AN_OUTAGE_S * random.uniform(0.5, 1.5)
+            return min(grace_left_s, _GRACE_POLL_S)
+        except Exception as error:
+            self._report_error(attempt.request.request_id, error)
+            return _AFTER_AN_ERROR_S
+        if outcome is None:
+            # If the attempt is closed this changes nothing. If not, its policy has been paused.
+            return _GRACE_POLL_S
+        self._report(outcome, time.monotonic() - since)
+        return None
+
+    async def _postpone(self, waits: list[tuple[str, float]]) -> list[None]:
+        await self._ledger.fetch("postpone", self.worker_id, *columns(waits, 2))
+        return [None] * len(waits)
+
+    async def _park(self, requests: list[tuple[str, str]]) -> list[None]:
+        await self._ledger.fetch("park", self.worker_id, *columns(requests, 2))
+        return [None] * len(requests)
+
+    def _report(self, event: Accepted | Held | Rejected, seconds: float) -> None:
+        self._on_event()
+        why = (
+            {} if isinstance(event, Accepted) else {"reason": event.reason, "detail": event.detail}
+        )
+        # A producer chooses the name of an unknown policy, and could make labels without end.
+        policy = "" if why.get("reason") == "unknown_policy" else event.policy
+        metrics.DECISIONS.labels(policy, event.type, why.get("reason", "")).inc()
+        metrics.DECISION_SECONDS.observe(seconds)
+        log.info(
+            event.type,
+            request_id=event.request_id,
+            attempt=event.attempt,
+            policy=event.policy,
+            pipeline_version=event.pipeline_version,
+            **why,
+        )
+
+    @staticmethod
+    def _report_error(request_id: str, error: Exception) -> None:
+        metrics.INTERNAL_ERRORS.inc()
+        log.error("cannot judge; will retry", request_id=request_id, error=without_message(error))

@@ -1,0 +1,77 @@
+"""How many calls an endpoint gets at once, and how soon."""
+
+import asyncio
+import random
+from collections import deque
+
+from tallygate_worker.backoff import backoff
+
+_LONGEST_RETRY_AFTER_S = 3600
+
+
+class Pace:
+    """The limits in force. Each 429 cuts them and each completion raises them. Given the time."""
+
+    def __init__(self, max_concurrency: int, requests_per_minute: float | None) -> None:
+        self.concurrency = float(max_concurrency)
+        self.resume_at = 0.0
+        self._ceiling = max_concurrency
+        self._gap_s = 60 / requests_per_minute if requests_per_minute else 0
+        self._next_departure = 0.0
+        self._cut_at = 0.0
+        self._cuts_in_a_row = 0
+
+    def book(self, now: float) -> float:
+        """Take the next departure, and give its time."""
+        departure = max(now, self.resume_at, self._next_departure)
+        self._next_departure = departure + self._gap_s
+        return departure
+
+    def completed(self) -> None:
+        self._cuts_in_a_row = 0
+        # One more call for each round trip, or a tenth more once that is faster.
+        step = max(1 / self.concurrency, 0.1)
+        self.concurrency = min(self._ceiling, self.concurrency + step)
+
+    def throttled(
+        self, *, sent_at: float, now: float, active: int, retry_after_s: float | None
+    ) -> None:
+        # Calls that were already under way all report the same excess, which counts once.
+        if sent_at >= self._cut_at:
+            self._cut_at = now
+            self._cuts_in_a_row += 1
+            self.concurrency = max(1, 0.7 * min(self.concurrency, active))
+        if retry_after_s:
+            wait_s = min(retry_after_s, _LONGEST_RETRY_AFTER_S) + random.uniform(0, 0.02)
+        else:
+            wait_s = backoff(max(1, self._cuts_in_a_row), first_s=0.1, longest_s=10)
+        self.resume_at = max(self.resume_at, now + wait_s)
+
+
+class Slots:
+    """A semaphore whose size follows a `Pace`, and whose queue a canary may jump."""
+
+    def __init__(self, pace: Pace) -> None:
+        self.active = 0
+        self._pace = pace
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    async def acquire(self, *, first: bool) -> None:
+        if not self._queue and self.active + 1 <= self._pace.concurrency:
+            self.active += 1
+            return
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        (self._queue.appendleft if first else self._queue.append)(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self.active -= 1
+        while self._queue and self.active + 1 <= self._pace.concurrency:
+            if not (turn := self._queue.popleft()).done():
+                self.active += 1
+                turn.set_result(None)

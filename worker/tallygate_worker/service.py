@@ -1,0 +1,157 @@
+"""Run a worker: check what it rests on, start its loops, and drain them on a signal."""
+
+import asyncio
+import gc
+import resource
+import signal
+from contextlib import AsyncExitStack, suppress
+from itertools import count
+from uuid import uuid4
+
+import anyio
+
+from tallygate import kafka_clients
+from tallygate_worker import upkeep
+from tallygate_worker.backoff import backoff
+from tallygate_worker.config import Config
+from tallygate_worker.health import Health
+from tallygate_worker.history import compare_histories
+from tallygate_worker.intake import Intake
+from tallygate_worker.judging import Judging
+from tallygate_worker.judgment import Judge
+from tallygate_worker.kafka.topics import check_topics
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.migrations import check_server, require_migrated
+from tallygate_worker.logs import log
+from tallygate_worker.monitoring import serve_monitoring
+from tallygate_worker.publisher import Publisher
+
+_FLUSH_S = 5
+_LEAVE_S = 2
+
+
+async def run_worker(config: Config) -> None:
+    """Returns once drained after SIGTERM or SIGINT. Raises `Stopped`, perhaps in a group."""
+    config.require_judging()
+    _tune_process()
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    health = Health()
+    async with AsyncExitStack() as stack:
+        ledger = await stack.enter_async_context(Ledger(config.postgres, health))
+        worker = _Worker(config, ledger, health)
+        loops = await worker.judge.open(stack)
+        port = stack.enter_context(serve_monitoring(config.worker, health))
+        log.info("starting", worker=str(worker.id), http_port=port)
+        try:
+            async with anyio.create_task_group() as background:
+                for loop in (*loops, worker.judging.serve):
+                    background.start_soon(loop)
+                await worker.run_until(stop)
+                background.cancel_scope.cancel()
+        finally:
+            if worker.has_claimed:
+                with anyio.move_on_after(_LEAVE_S, shield=True):
+                    await ledger.fetch("leave", worker.id)
+    if not stop.is_set():
+        raise RuntimeError("a loop was cancelled although no signal came")
+    log.info("stopped")
+
+
+def _tune_process() -> None:
+    # Two sockets for each request in flight soon pass the usual soft limit of 1,024 files.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    # Requests in flight outlive young collections, and the collector would scan them all again.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
+
+
+class _Worker:
+    def __init__(self, config: Config, ledger: Ledger, health: Health) -> None:
+        self.id = uuid4()
+        self.has_claimed = False
+        self._config = config
+        self._ledger = ledger
+        self._health = health
+        self._publisher = Publisher(ledger, config.kafka, self.id, health)
+        self.judge = Judge(config, ledger, health)
+        self.judging = Judging(
+            config.worker,
+            self.judge,
+            ledger,
+            worker_id=self.id,
+            health=health,
+            on_event=self._publisher.wake,
+        )
+
+    async def run_until(self, stop: asyncio.Event) -> None:
+        async with anyio.create_task_group() as starting:
+
+            async def start() -> None:
+                await self._check()
+                await self.judge.register_pipelines()
+                self.has_claimed = True
+                starting.cancel_scope.cancel()
+
+            starting.start_soon(start)
+            await stop.wait()
+            starting.cancel_scope.cancel()
+        if stop.is_set():
+            return
+
+        config, ledger, health, judging = self._config, self._ledger, self._health, self.judging
+        intake = Intake(ledger, config.kafka, judging, health, self._publisher.wake)
+        async with anyio.create_task_group() as publishing:
+            publishing.start_soon(self._publisher.run)
+            async with anyio.create_task_group() as chores:
+                chores.start_soon(
+                    upkeep.keep_alive, ledger, judging, health, config.worker.max_in_flight
+                )
+                chores.start_soon(upkeep.expire_answers, ledger)
+                async with anyio.create_task_group() as feeding:
+                    feeding.start_soon(intake.run)
+                    feeding.start_soon(judging.claim_waiting)
+                    health.started = True
+                    log.info("ready")
+                    await stop.wait()
+                    health.started = False
+                    log.info("draining", in_flight=len(judging.in_flight))
+                    feeding.cancel_scope.cancel()
+                health.finished("intake")
+                health.finished("judging")
+                await self._drain()
+                chores.cancel_scope.cancel()
+            self._publisher.finish()
+            publishing.cancel_scope.deadline = anyio.current_time() + _FLUSH_S
+
+    async def _check(self) -> None:
+        """Nothing is read from a topic before it is known to belong to this ledger."""
+        await require_migrated(self._ledger)
+        warnings = await check_server(self._ledger)
+        for failures in count(1):
+            try:
+                warnings += await check_topics(self._config.kafka)
+                await compare_histories(self._ledger, self._config.kafka)
+                break
+            except kafka_clients.FAILURES as error:
+                self._health.waiting("kafka", kafka_clients.cause_of(error))
+                await anyio.sleep(backoff(failures, first_s=0.2, longest_s=2))
+        self._health.resumed("kafka")
+        for warning in dict.fromkeys(warnings):
+            log.warning(warning)
+
+    async def _drain(self) -> None:
+        """Let the requests in flight finish. Those that cannot are left to the next worker."""
+        endpoints = [asker.endpoint for asker in self.judge.askers]
+        with anyio.move_on_after(self._config.worker.drain_s):
+            while self.judging.in_flight:
+                blocked = any(endpoint.breaker.paused for endpoint in endpoints) and all(
+                    endpoint.breaker.paused or not endpoint.slots.active for endpoint in endpoints
+                )
+                await anyio.sleep(0.2 if blocked else 0.02)
+                if blocked:
+                    return

@@ -1,0 +1,143 @@
+"""Read documents from a source: the default table, or a query on the user's own."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import asyncpg
+
+import tallygate_sql
+from tallygate_worker.batching import Batcher, MemberAtFault
+from tallygate_worker.config import Config, Source
+from tallygate_worker.errors import BadConfig
+from tallygate_worker.gate.documents import MAX_ROWS, Document, check_document, invalid
+from tallygate_worker.gate.verdicts import Hold
+from tallygate_worker.postgres import FAILURES, Connection, Connections, cause_of
+
+_MOST_DOCUMENTS = 500
+_MOST_ROWS = 2 * MAX_ROWS
+_EXACT_TYPES = ("numeric", "int2", "int4", "int8", "text", "varchar")
+_is_integer = re.compile(r"-?[0-9]{1,19}").fullmatch
+
+_Rows = list[tuple[Any, ...]]
+
+
+class SourceUnavailable(Exception):
+    """The source's database is down, or its query cannot run. No document is to blame."""
+
+
+def _as_integers(document_ids: list[str]) -> list[Any]:
+    return [int(each) for each in document_ids if _is_integer(each)]
+
+
+class SourceReader(Connections):
+    """Reads in a read-only transaction with a timeout, many documents to a statement."""
+
+    def __init__(self, config: Config, name: str | None) -> None:
+        queries = tallygate_sql.queries(config.postgres.schema_name)
+        source = Source(query=queries["default_source"]) if name is None else config.sources[name]
+        super().__init__(
+            source.dsn or config.postgres.dsn,
+            pgbouncer=source.pgbouncer if source.dsn else config.postgres.pgbouncer,
+            timeout_s=source.timeout_s + 5,
+        )
+        self.name = name or "source_rows"
+        self.batcher = Batcher(self._read_batch, limit=_MOST_DOCUMENTS)
+        self._own_query = source.query.rstrip("; \t\r\n")
+        self._query = (
+            queries["read_source"]
+            .replace("{exact_types}", ",".join(_EXACT_TYPES))
+            .replace("{query}", self._own_query)
+        )
+        self._begin = queries["begin_source"].format(milliseconds=int(source.timeout_s * 1000) or 1)
+        self._end = queries["end_source"]
+        self._as_parameter: Callable[[list[str]], list[Any]] | None = None
+
+    async def read(self, document_id: str, *, known: Document | None = None) -> Document:
+        """Needs `batcher` to be served. Gives `known` itself if the rows still equal its rows."""
+        return await self._checked(self.batcher.submit(document_id), known)
+
+    async def read_alone(self, document_id: str) -> Document:
+        """For commands, which read one document and serve no batcher."""
+
+        async def read() -> _Rows | Document:
+            return (await self._read_batch([document_id]))[0]
+
+        return await self._checked(read(), None)
+
+    async def check_amount_type(self) -> Hold | None:
+        """Needs no rows, so it can be asked before any request is held for it."""
+        try:
+            async with self.lend() as connection:
+                await connection.execute(self._begin)
+                statement = await connection.prepare(self._own_query, name="")
+                types = {column.name: column.type.name for column in statement.get_attributes()}
+                await connection.execute(self._end)
+        except FAILURES as error:
+            raise SourceUnavailable(cause_of(error)) from None
+        kind = types.get("amount", "numeric")
+        return None if kind in _EXACT_TYPES else self._inexact(kind).fault
+
+    def _inexact(self, kind: str) -> Document:
+        return invalid(
+            f"The amount column of source {self.name} has the type {kind}; it must be numeric"
+        )
+
+    async def _checked(self, read: Awaitable[_Rows | Document], known: Document | None) -> Document:
+        try:
+            rows = await read
+        except MemberAtFault as error:
+            return invalid(f"The source {self.name} fails on this document: {error}")
+        if known is not None and rows == known.rows:
+            return known
+        return rows if isinstance(rows, Document) else check_document(rows)
+
+    async def _read_batch(self, document_ids: list[str]) -> list[_Rows | Document]:
+        try:
+            async with self.lend() as connection:
+                await connection.execute(self._begin)
+                try:
+                    records = await self._fetch(connection, document_ids)
+                except (asyncpg.DataError, asyncpg.CardinalityViolationError) as error:
+                    # The message could quote a value. The connection is still good.
+                    await connection.execute(self._end)
+                    fault: str | None = type(error).__name__
+                else:
+                    await connection.execute(self._end)
+                    fault = None
+        except (*FAILURES, BadConfig) as error:
+            self._as_parameter = None
+            if isinstance(error, asyncpg.QueryCanceledError):
+                self.batcher.limit = max(1, len(document_ids) // 2)
+            raise SourceUnavailable(cause_of(error)) from None
+
+        if fault:
+            raise MemberAtFault(fault)
+        if len(records) == _MOST_ROWS and len(document_ids) > 1:
+            self.batcher.limit = len(document_ids) // 2
+            raise MemberAtFault("too many rows for one statement")
+        if len(document_ids) == self.batcher.limit < _MOST_DOCUMENTS:
+            self.batcher.limit += 1
+        return self._by_document(records, document_ids)
+
+    async def _fetch(self, connection: Connection, document_ids: list[str]) -> list[asyncpg.Record]:
+        if self._as_parameter is None:
+            statement = await connection.prepare(self._query, name="")
+            numeric = statement.get_parameters()[0].name.startswith(("int", "numeric"))
+            self._as_parameter = _as_integers if numeric else list
+        wanted = self._as_parameter(list(dict.fromkeys(document_ids)))
+        return await connection.fetch(self._query, wanted, _MOST_ROWS)
+
+    def _by_document(
+        self, records: list[asyncpg.Record], document_ids: list[str]
+    ) -> list[_Rows | Document]:
+        if records and (inexact_type := records[0][1]):
+            return [self._inexact(inexact_type)] * len(document_ids)
+        rows: dict[str, _Rows] = {document_id: [] for document_id in document_ids}
+        for record in records:
+            # Ids are matched as text, so that 007 cannot pay for the rows of 7 a second time.
+            if (document := rows.get(record[0])) is not None:
+                document.append(record[2:])
+        if len(records) == _MOST_ROWS and len(rows[document_ids[0]]) < _MOST_ROWS:
+            raise SourceUnavailable("the query returns rows of documents that were not asked for")
+        return [rows[document_id] for document_id in document_ids]
