@@ -1,0 +1,3 @@
+from tallygate_ops.cli import main
+
+main(prog_name="tallygate")

@@ -1,0 +1,24 @@
+"""The `tallygate` command. Commands import what they need when they run, so `--help` is quick."""
+
+import click
+
+from tallygate_ops.cli import local, setup
+from tallygate_ops.cli.shell import config_option
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="tallygate")
+@config_option
+def main() -> None:
+    """Accept a language model's amount only when two models and exact arithmetic agree."""
+
+
+for command in (
+    local.demo,
+    local.dev,
+    setup.init,
+    setup.doctor,
+    setup.migrate,
+    setup.worker,
+):
+    main.add_command(command)

@@ -1,0 +1,89 @@
+"""Commands that set a deployment up and run it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tallygate_ops.cli.shell import config_option, config_path, json_option, print_json, run
+from tallygate_ops.presets import PRESETS, render_config
+
+if TYPE_CHECKING:
+    from tallygate_worker.config import Config
+
+_PRESET = click.Choice(list(PRESETS))
+
+
+@click.command()
+@config_option
+@click.option("--first", type=_PRESET, default="openai", show_default=True, help="One provider.")
+@click.option("--second", type=_PRESET, default="anthropic", show_default=True, help="The other.")
+def init(first: str, second: str) -> None:
+    """Write a commented configuration."""
+    path = config_path() or Path("tallygate.toml")
+    try:
+        text = render_config(first, second)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise click.ClickException(f"{path} exists. Name another file with --config.") from None
+    except (OSError, ValueError) as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"Wrote {path}. Edit it, then run `tallygate migrate` and `tallygate doctor`.")
+
+
+@click.command()
+@config_option
+@json_option
+@click.option("--document", help="Also read this document from each source, and check its rows.")
+def doctor(as_json: bool, document: str | None) -> None:
+    """Test Kafka, Postgres, each source and both models."""
+    from dataclasses import asdict
+
+    from tallygate_ops.doctor import examine
+
+    findings = run(lambda config: examine(config, document))
+    colours = {"ok": "green", "warning": "yellow", "failed": "red"}
+    for finding in findings:
+        if as_json:
+            print_json(asdict(finding))
+        else:
+            status = click.style(f"{finding.status:<8}", fg=colours[finding.status])
+            click.echo(f"{status}{finding.subject}: {finding.detail}")
+    if any(finding.status == "failed" for finding in findings):
+        raise SystemExit(1)
+
+
+@click.command()
+@config_option
+def migrate() -> None:
+    """Create or upgrade tables and topics. Safe to repeat."""
+    from tallygate_worker.kafka.topics import create_topics
+    from tallygate_worker.ledger import migrations
+    from tallygate_worker.ledger.database import Ledger
+
+    async def job(config: Config) -> None:
+        async with Ledger(config.postgres) as ledger:
+            applied = ", ".join(map(str, await migrations.migrate(ledger)))
+        done = f"applied migrations {applied}" if applied else "up to date"
+        click.echo(f"Postgres, schema {ledger.schema}: {done}")
+        created = ", ".join(await create_topics(config.kafka))
+        click.echo(f"Kafka: {f'created {created}' if created else 'the topics exist'}")
+
+    run(job)
+
+
+@click.command()
+@config_option
+def worker() -> None:
+    """Judge requests until SIGTERM, then drain."""
+    from tallygate_worker.logs import configure_logs
+    from tallygate_worker.service import run_worker
+
+    async def job(config: Config) -> None:
+        configure_logs(config.worker.log_level)
+        await run_worker(config)
+
+    run(job)

@@ -1,0 +1,84 @@
+"""What every command shares: its options, its event loop and how it fails."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from tallygate_worker.config import Config
+
+T = TypeVar("T")
+_CONFIG_PATH = "tallygate.config"
+
+
+def _remember_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        context.meta[_CONFIG_PATH] = path
+
+
+config_option = click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_remember_config,
+    expose_value=False,
+    help="Configuration file.  [default: $TALLYGATE_CONFIG, or tallygate.toml]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+
+
+def config_path() -> Path | None:
+    """The file that the user named, before or after the command, or in the environment."""
+    named = click.get_current_context().meta.get(_CONFIG_PATH) or os.environ.get("TALLYGATE_CONFIG")
+    return Path(named) if named else None
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Show a foreseen failure as one message and exit with 1."""
+    from tallygate_worker.errors import Stopped
+
+    try:
+        yield
+    except* Stopped as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+
+
+def run(job: Callable[[Config], Awaitable[T]]) -> T:
+    """Load the configuration and run `job` with it."""
+    import logging
+
+    import anyio
+
+    from tallygate import kafka_clients
+    from tallygate_worker.config import load_config
+    from tallygate_worker.errors import Stopped
+
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    with plain_errors():
+        config = load_config(config_path())
+        try:
+            return anyio.run(job, config, backend_options={"use_uvloop": True})
+        except* (kafka_clients.KafkaError, TimeoutError) as group:
+            raise Stopped(
+                f"Kafka at {config.kafka.bootstrap_servers} failed: "
+                f"{kafka_clients.cause_of(group.exceptions[0])}. Check kafka.bootstrap_servers, "
+                "or run `tallygate doctor`."
+            ) from None
+
+
+def print_json(value: Any) -> None:
+    """One line of JSON Lines, with numbers exact."""
+    from tallygate import exact_json
+
+    sys.stdout.buffer.write(exact_json.dumps(value) + b"\n")

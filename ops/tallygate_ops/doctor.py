@@ -1,0 +1,148 @@
+"""Try a configuration against the real services, and say how to mend what fails."""
+
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal
+
+import anyio
+
+from tallygate import kafka_clients
+from tallygate_worker.config import Config
+from tallygate_worker.errors import Stopped
+from tallygate_worker.gate.claims import MalformedClaim, read_claim
+from tallygate_worker.history import compare_histories
+from tallygate_worker.kafka.topics import check_topics
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.migrations import check_server, require_migrated
+from tallygate_worker.logs import configure_logs
+from tallygate_worker.models.calls import Caller
+from tallygate_worker.models.prompt import CANARY, default_prompt
+from tallygate_worker.models.providers.wire import Failure, Turn
+from tallygate_worker.models.settings import Model
+from tallygate_worker.sources import SourceReader, SourceUnavailable
+
+Status = Literal["ok", "warning", "failed"]
+_Notes = AsyncIterator[tuple[Status, str]]
+
+_MODEL_ADVICE = {
+    "unavailable": "Check base_url, the key that api_key_env names, and the account's quota.",
+    "rejected": "Check base_url, model and sampling. If the server cannot take a schema, set "
+    'output = "json".',
+    "transient": "Check that base_url is the API's root and api its kind, or raise timeout_s.",
+    "throttled": "Try again later, or set requests_per_minute.",
+    "too_large": "Lower max_tokens, or give the model a larger context.",
+}
+
+
+@dataclass
+class Finding:
+    subject: str
+    status: Status
+    detail: str
+
+
+async def examine(config: Config, document_id: str | None) -> list[Finding]:
+    configure_logs("error")
+    sources = dict.fromkeys([*(each.source for each in config.policies.values()), *config.sources])
+    checks = {
+        "configuration": _configuration(config),
+        "postgres": _postgres(config),
+        "kafka": _kafka(config),
+        **{f"source {n or 'source_rows'}": _source(config, n, document_id) for n in sources},
+        **{f"model {model.name}": _model(model) for model in config.models},
+    }
+    findings: dict[str, list[Finding]] = {subject: [] for subject in checks}
+
+    async def collect(subject: str, notes: _Notes) -> None:
+        found = findings.setdefault(subject, [])
+        try:
+            async for status, detail in notes:
+                found.append(Finding(subject, status, detail))
+        except Stopped as error:
+            detail = str(error).replace(", or run `tallygate doctor`", "")
+            found.append(Finding(subject, "failed", detail))
+        except kafka_clients.FAILURES as error:
+            advice = "Check kafka.bootstrap_servers and the security settings."
+            found.append(Finding(subject, "failed", f"{kafka_clients.cause_of(error)}. {advice}"))
+
+    async with anyio.create_task_group() as group:
+        for subject, notes in checks.items():
+            group.start_soon(collect, subject, notes)
+    if all(each.status != "failed" for each in findings["postgres"] + findings["kafka"]):
+        await collect("history", _history(config))
+    return [finding for found in findings.values() for finding in found]
+
+
+async def _configuration(config: Config) -> _Notes:
+    config.require_judging()
+    yield "ok", f"policies {', '.join(config.policies)}"
+
+
+async def _postgres(config: Config) -> _Notes:
+    async with Ledger(config.postgres) as ledger:
+        for warning in await check_server(ledger):
+            yield "warning", warning
+        await require_migrated(ledger)
+        yield "ok", f"the ledger in schema {ledger.schema} is up to date"
+
+
+async def _kafka(config: Config) -> _Notes:
+    for warning in await check_topics(config.kafka):
+        yield "warning", warning
+    yield "ok", f"the {config.kafka.topic_prefix} topics exist with safe settings"
+
+
+async def _history(config: Config) -> _Notes:
+    async with Ledger(config.postgres) as ledger:
+        await compare_histories(ledger, config.kafka)
+    yield "ok", "the ledger and the topics belong together"
+
+
+async def _source(config: Config, name: str | None, document_id: str | None) -> _Notes:
+    advice = f"Check sources.{name}." if name else "Run `tallygate migrate`."
+    try:
+        async with SourceReader(config, name) as source:
+            if fault := await source.check_amount_type():
+                yield "failed", fault.detail
+                return
+            document = await source.read_alone(document_id or "0")
+    except SourceUnavailable as error:
+        yield (
+            "failed",
+            f"{error}. {advice} The query must take the ids as `= any($1)` and give the columns "
+            "document_id, row_id, description, amount and unit.",
+        )
+        return
+    if document_id is None:
+        yield "ok", "the query runs and its amounts are exact"
+    elif document.fault:
+        yield "failed", document.fault.detail
+    else:
+        yield "ok" if document.rows else "warning", f"{len(document.rows)} rows for {document_id}"
+
+
+async def _model(model: Model) -> _Notes:
+    prompt = default_prompt()
+    started = time.monotonic()
+    async with Caller(model, prompt.system) as caller:
+        body = caller.adapter.body([Turn("user", prompt.render(CANARY))])
+        result, _ = await caller.send(body, "canary")
+    if isinstance(result, Failure):
+        said = f" ({result.message[:300]})" if result.message else ""
+        yield "failed", f"{result.summary}{said}. {_MODEL_ADVICE[result.kind]}"
+    elif result.ending == "truncated":
+        yield "failed", "even a two-row task ran out of tokens. Raise max_tokens."
+    elif result.ending == "refused":
+        yield "failed", "refused a harmless task. Check the provider's content filter."
+    else:
+        try:
+            read_claim(result.text)
+        except MalformedClaim as error:
+            yield (
+                "warning",
+                f"answered, but {error}. Expect repair turns and malformed_claim holds.",
+            )
+        else:
+            seconds = time.monotonic() - started
+            yield "ok", f"{result.model or model.model} gave a valid claim in {seconds:.1f} s"

@@ -1,0 +1,1 @@
+"""Scripted model endpoints, and a deployment on real Kafka and Postgres."""
