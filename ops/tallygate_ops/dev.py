@@ -33,7 +33,7 @@ def point_at(stack: Stack, settings: tomlkit.TOMLDocument, path: Path) -> None:
     if stack.models:
         settings["models"] = tomlkit.aot()
         for model in stack.models:
-            settings["models"].append(_marked(model))  # type: ignore[union-attr]
+            settings["models"].append(_marked(model))
     draft = path.with_suffix(".draft")
     draft.touch(mode=0o600)
     draft.write_text(tomlkit.dumps(settings), encoding="utf-8")

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+MODELS ?= live
+BIN := .venv/bin
+INSTALL := $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
+
+.PHONY: demo test lint mutation constraints
+
+# CONFIG=file uses that file's [[models]] and downloads none.
+demo: .venv/product
+	@$(BIN)/tallygate demo --models $(MODELS) $(if $(CONFIG),--config "$(CONFIG)")
+
+test: .venv/tools
+	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
+
+lint: .venv/tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+mutation: .venv/tools
+	$(INSTALL) -q mutmut
+	$(BIN)/python tests/mutation.py
+
+constraints:
+	uv pip compile -q --universal --python-version 3.11 --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tallygate needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	@$(PYTHON) -m venv .venv
+
+.venv/product: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Tallygate and its Python libraries (about 25 MB) into .venv"
+	@$(INSTALL) -q -c constraints.txt -e .
+	@touch $@
+
+.venv/tools: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Tallygate and its test tools into .venv"
+	@$(INSTALL) -q -c constraints.txt -e '.[test,lint]'
+	@touch $@ .venv/product
