@@ -51,9 +51,9 @@ class Worker:
         entries = [json.loads(line) for line in lines if line.startswith("{")]
         return [entry for entry in entries if event in (None, entry["event"])]
 
-    def wait_for_log(self, event):
-        eventually(lambda: self.logs(event) or self.process.poll() is not None)
-        assert self.logs(event), self.log_path.read_text()
+    def wait_for_log(self, event, more_than=0):
+        eventually(lambda: self.logs(event)[more_than:] or self.process.poll() is not None)
+        assert self.logs(event)[more_than:], self.log_path.read_text()
         return self.logs(event)
 
     def get(self, path):
@@ -166,7 +166,13 @@ class Deployment:
         self.first.scripts[question] = first
         self.second.scripts[question] = second or first
 
+    def wait_for_call(self, request):
+        return eventually(lambda: self.first.asked(request["question"]))
+
     # Postgres
+
+    def wait_for_rows(self, statement, *arguments):
+        return eventually(lambda: self.sql(statement, *arguments))
 
     def sql(self, statement, *arguments):
         """Run one statement, with the deployment's schema on the search path."""

@@ -161,6 +161,12 @@ class Endpoint:
     def asked(self, question):
         return [call for call in self.calls if call.question == question]
 
+    @staticmethod
+    async def until(condition):
+        """For a script that must wait for the test."""
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
     async def _listen(self):
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
