@@ -1,7 +1,8 @@
 """Start aiokafka's clients with the configured security, and stop them without hanging."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -9,10 +10,11 @@ import anyio
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
+from aiokafka.protocol.transaction import EndTxnRequest
 
 from tallygate.kafka_settings import Kafka
 
-__all__ = ["FAILURES", "KafkaError", "admin", "cause_of", "consumer", "producer"]
+__all__ = ["FAILURES", "KafkaError", "admin", "cause_of", "consumer", "producer", "require_alive"]
 
 FAILURES = (KafkaError, OSError)
 """What a client raises when Kafka is down or refuses it. Our own deadlines are `OSError`s too."""
@@ -24,24 +26,76 @@ _STOP_TIMEOUT_S = 2
 def cause_of(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
-    root = error.__cause__ if isinstance(error.__cause__, KafkaError) else error
+    root = error.__cause__ if isinstance(error.__cause__, FAILURES) else error
     return str(root) if isinstance(root, KafkaError) else f"{type(root).__name__}: {root}"
 
 
+def _background(client: Any) -> list[asyncio.Task[Any]]:
+    """The tasks that run for as long as a client works."""
+    owners = {
+        "_client": "_sync_task",
+        "client": "_sync_task",
+        "_sender": "_sender_task",
+        "_fetcher": "_fetch_task",
+        "_coordinator": "_coordination_task",
+    }
+    tasks = (getattr(getattr(client, owner, None), task, None) for owner, task in owners.items())
+    return [task for task in tasks if task is not None]
+
+
+def require_alive(client: Any) -> None:
+    """A client whose background task has ended raises nothing: it only goes quiet."""
+    if any(task.done() for task in _background(client)):
+        raise KafkaError("a background task of the client has ended")
+
+
+async def _end_tasks(client: Any) -> None:
+    """Left running, they would reconnect, and keep a place in the group that nobody reads for."""
+    tasks = {
+        *_background(client),
+        *getattr(getattr(client, "_fetcher", None), "_pending_tasks", ()),
+    }
+    for name in ("_heartbeat_task", "_commit_refresh_task"):
+        tasks.add(getattr(getattr(client, "_coordinator", None), name, None))
+    # Some take the first cancellation as a request to finish what they are doing.
+    while running := [task for task in tasks if task is not None and not task.done()]:
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running, timeout=0.05)
+
+
+def _is_the_librarys(error: BaseException) -> bool:
+    """aiokafka asserts where it has failed, and passes on the cancellation of its own tasks."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals["__name__"].startswith("aiokafka.") and not isinstance(error, FAILURES)
+
+
 @asynccontextmanager
-async def _running(client: Any, stop: Any, connections: Any) -> AsyncIterator[Any]:
+async def _running(client: Any, *stops: Callable[[], Awaitable[None]]) -> AsyncIterator[Any]:
     try:
         with anyio.fail_after(START_TIMEOUT_S):
             await client.start()
         yield client
+    except (Exception, asyncio.CancelledError) as error:
+        if _is_the_librarys(error):
+            raise KafkaError(f"the client broke down with {type(error).__name__}") from error
+        raise
     finally:
         # Stopping waits for brokers that may be gone, and raises whatever ended a background task,
         # even its cancellation. In a task of its own, none of that can be taken for ours.
         with anyio.CancelScope(shield=True):
-            for step in (stop, connections.close):
+            for step in stops:
                 stopping = asyncio.gather(step(), return_exceptions=True)
                 await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
                 stopping.cancel()
+
+
+async def _disconnect(connections: Any) -> None:
+    connections._sync_task = None  # Closing would raise whatever ended it.
+    await connections.close()
 
 
 @asynccontextmanager
@@ -52,30 +106,47 @@ async def consumer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKafkaCon
         "auto_offset_reset": "earliest",
     }
     client = AIOKafkaConsumer(**settings.client_options(), **defaults | options)
-    async with _running(client, client.stop, client._client):
+    async with _running(
+        client, client.stop, lambda: _end_tasks(client), lambda: _disconnect(client._client)
+    ):
         yield client
+
+
+def _never_resend_a_commit(connections: Any) -> None:
+    """A commit names the producer and its epoch, not the transaction. If one was resent, a delayed
+    first copy could commit half of the next transaction. A new producer has a new epoch.
+    """
+    send = connections.send
+
+    async def send_commit_once(node: int, request: Any, **options: Any) -> Any:
+        try:
+            return await send(node, request, **options)
+        except KafkaError as error:
+            if isinstance(request, EndTxnRequest):
+                # The sender retries any KafkaError, and ends on anything else.
+                raise ConnectionError("a commit went unanswered") from error
+            raise
+
+    connections.send = send_commit_once
 
 
 @asynccontextmanager
 async def producer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
     """Await every send before leaving the block: what is unsent by then is dropped."""
     client = AIOKafkaProducer(**settings.client_options(), enable_idempotence=True, **options)
+    _never_resend_a_commit(client.client)
 
     async def stop_without_flushing() -> None:
-        # `stop` would retry an undeliverable batch for ever. The first cancellation only makes the
-        # sender wait for its requests; the second ends it.
+        # `stop` would retry an undeliverable batch for ever.
         client._closed = True
-        sender = client._sender.sender_task
-        while sender is not None and not sender.done():
-            sender.cancel()
-            await asyncio.wait([sender], timeout=0.05)
+        await _end_tasks(client)
 
-    async with _running(client, stop_without_flushing, client.client):
+    async with _running(client, stop_without_flushing, lambda: _disconnect(client.client)):
         yield client
 
 
 @asynccontextmanager
 async def admin(settings: Kafka) -> AsyncIterator[AIOKafkaAdminClient]:
     client = AIOKafkaAdminClient(**settings.client_options())
-    async with _running(client, client.close, client._client):
+    async with _running(client, lambda: _end_tasks(client), lambda: _disconnect(client._client)):
         yield client

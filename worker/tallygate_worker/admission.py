@@ -44,6 +44,18 @@ class _Refusal:
     key: bytes | None
 
 
+def payload_hash(record: ConsumerRecord) -> bytes:
+    return hashlib.sha256(record.value or b"").digest()
+
+
+def refusal_id(prefix: str, record: ConsumerRecord) -> str:
+    return event_id(prefix, record.partition, record.offset, payload_hash(record).hex())
+
+
+def body_of(record: ConsumerRecord) -> str:
+    return str(record.value.decode().removeprefix("\ufeff"))
+
+
 def _traceparent(record: ConsumerRecord) -> str | None:
     for name, value in record.headers:
         if name == "traceparent" and value and _is_traceparent(value):
@@ -82,30 +94,33 @@ class Admission:
         admitted = set(result["admitted"])
         refused = self._report(refusals, result)
         if len(admitted) < len(valid):
-            conflicts = await self._conflicts(valid)
-            result = await self._write([], conflicts, stretches, 0)
-            refused += self._report(conflicts, result)
+            # All that the first write did is checked or repeated: a failover may have undone it.
+            hashes = dict(map(tuple, await self._ledger.fetch("request_hashes", list(firsts))))
+            if len(hashes) < len(firsts):
+                return Admitted([], refused > 0, contiguous=False)
+            refusals += self._conflicts(valid, hashes)
+            result = await self._write([], refusals, stretches, 0, known=list(firsts))
+            refused += self._report(refusals, result)
 
         metrics.RECORDS.labels("admitted").inc(len(admitted))
         metrics.RECORDS.labels("duplicate").inc(len(records) - len(admitted) - refused)
         claimed = [each for _, each in new[:claim] if each.request.request_id in admitted]
         return Admitted(claimed, refused > 0, result["moved"])
 
-    async def _conflicts(self, valid: list[tuple[ConsumerRecord, Attempt]]) -> list[_Refusal]:
-        ids = [attempt.request.request_id for _, attempt in valid]
-        hashes = {row[0]: row[1] for row in await self._ledger.fetch("request_hashes", ids)}
+    def _conflicts(
+        self, valid: list[tuple[ConsumerRecord, Attempt]], hashes: Mapping[str, bytes]
+    ) -> list[_Refusal]:
         return [
-            self._refusal(record, "request_conflict", request_id, _CONFLICT)
-            for request_id, (record, attempt) in zip(ids, valid, strict=True)
-            if hashes.get(request_id, attempt.request_hash) != attempt.request_hash
+            self._refusal(record, "request_conflict", attempt.request.request_id, _CONFLICT)
+            for record, attempt in valid
+            if hashes[attempt.request.request_id] != attempt.request_hash
         ]
 
     def _refusal(
         self, record: ConsumerRecord, reason: RefusalReason, request_id: str | None, detail: object
     ) -> _Refusal:
-        payload_hash = hashlib.sha256(record.value or b"").digest()
         event = Refused(
-            event_id=event_id(self._prefix, record.partition, record.offset, payload_hash.hex()),
+            event_id=refusal_id(self._prefix, record),
             decided_at=datetime.now(UTC),
             request_id=request_id,
             reason=reason,
@@ -114,7 +129,7 @@ class Admission:
             offset=record.offset,
         )
         key = request_id.encode() if request_id else record.key and record.key[:_LONGEST_KEY_BYTES]
-        return _Refusal(event, payload_hash, key)
+        return _Refusal(event, payload_hash(record), key)
 
     async def _write(
         self,
@@ -122,6 +137,7 @@ class Admission:
         refusals: list[_Refusal],
         stretches: Stretches,
         claim: int,
+        known: Sequence[str] = (),
     ) -> asyncpg.Record:
         requests: list[tuple[Any, ...]] = [
             (
@@ -130,7 +146,7 @@ class Admission:
                 attempt.request.policy,
                 attempt.request.document_id,
                 attempt.traceparent,
-                record.value.decode().removeprefix("\ufeff"),
+                body_of(record),
                 place < claim,
             )
             for place, (record, attempt) in enumerate(new)
@@ -149,7 +165,12 @@ class Admission:
         ]
         offsets = [(partition, *stretch) for partition, stretch in stretches.items()]
         [result] = await self._ledger.fetch(
-            "admit", *columns(requests, 7), *self._claim, *columns(refused, 7), *columns(offsets, 3)
+            "admit",
+            *columns(requests, 7),
+            *self._claim,
+            *columns(refused, 7),
+            *columns(offsets, 3),
+            known,
         )
         return result
 

@@ -1,14 +1,21 @@
 """Check that the ledger and the topics have one history, and find where publishing stopped."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from uuid import UUID
 
 from tallygate.kafka_settings import Kafka
 from tallygate_worker.errors import Diverged
+from tallygate_worker.kafka.extents import read_extents
 from tallygate_worker.kafka.marker import Marker, read_marker
 from tallygate_worker.ledger.database import Ledger
 
-_ADVICE = "Nothing more is published. See Disasters in docs/guarantees.md."
+_ADVICE = (
+    "Nothing more is published. If the configuration is right, run `tallygate recover`; see "
+    "Disasters in docs/guarantees.md."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +69,39 @@ async def read_batches(ledger: Ledger) -> Batches:
     return Batches(*row)
 
 
-async def compare_histories(ledger: Ledger, kafka: Kafka) -> tuple[Marker | None, Batches]:
+async def marker_end(kafka: Kafka, *, stable: bool = False) -> int:
+    extents = await read_extents(kafka, [kafka.topics.marker], stable=stable)
+    return next(iter(extents.values())).stop
+
+
+async def last_committed(
+    ledger: Ledger, kafka: Kafka, find_end: Callable[[], Awaitable[int]]
+) -> tuple[Marker | None, Batches]:
     """Raises `Diverged`. The order of the reads keeps a publisher at work from looking like one."""
     before = await read_batches(ledger)
-    marker = await read_marker(kafka)
+    marker = await read_marker(kafka, await find_end())
+    cause = None
+    # The first batch is a marker alone, so no event is ever written before there is a marker.
+    if marker is None and before.cleared == 0:
+        events = await read_extents(kafka, [kafka.topics.accepted, kafka.topics.holds])
+        if any(offsets.stop for offsets in events.values()):
+            marker = await read_marker(kafka, await find_end())
+            if marker is None:
+                cause = (
+                    "The event topics are not empty, but this ledger has published nothing and "
+                    "Kafka has no marker: the database was replaced and the marker's topic deleted."
+                )
     after = await read_batches(ledger)
-    if cause := divergence(before, marker, after):
+    if cause := cause or divergence(before, marker, after):
         raise Diverged(f"{cause} {_ADVICE}")
     return marker, after
+
+
+async def compare_histories(ledger: Ledger, kafka: Kafka) -> None:
+    """Raises `Diverged`. Writes nothing, so it disturbs no publisher."""
+    # Waiting out a dead publisher's open transaction would delay its replacement. Stopping short
+    # of it can only make Kafka look further behind, so only then is the wait needed.
+    with suppress(Diverged):
+        await last_committed(ledger, kafka, partial(marker_end, kafka, stable=True))
+        return
+    await last_committed(ledger, kafka, partial(marker_end, kafka))

@@ -6,8 +6,8 @@ offsets follow a little behind; they serve lag monitors, and operators who rewin
 
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import anyio
@@ -24,12 +24,27 @@ from tallygate_worker.judging import LEASE_S, Judging
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.logs import log
 
-_SESSION_TIMEOUT_S = 9
+_SESSION_TIMEOUT_S = 6  # The least that brokers allow by default.
 _COMMIT_EVERY_S = 1
 _KAFKA_TIMEOUT_S = 20
+_LEDGER_TIMEOUT_S = 15
+_CHECK_AFTER_WAITING_S = 5
+_CHECKS_UNTIL_STALLED = 3
 _BATCH_RECORDS = 1000
 _BATCH_BYTES = 8_000_000
 _SHARE_EVERY_S = 0.02
+
+
+class _LedgerAway(Exception):
+    """It may be this worker alone that cannot reach Postgres, so it gives up its partitions."""
+
+
+@contextmanager
+def _ledger_deadline() -> Iterator[None]:
+    with anyio.move_on_after(_LEDGER_TIMEOUT_S) as deadline:
+        yield
+    if deadline.cancelled_caught:
+        raise _LedgerAway
 
 
 class _OnRebalance(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -67,14 +82,19 @@ class Intake:
         self._hand: deque[ConsumerRecord] = deque()
         self._reached: dict[int, int] = {}
         self._committed: dict[int, int] = {}
-        self._committed_at = self._heard_at = self._shared_at = 0.0
+        self._stalls: dict[tuple[int, int], int] = {}
+        self._committed_at = self._shared_at = self._waited_s = 0.0
         self._failures = 0
 
     async def run(self) -> NoReturn:
         while True:
             self._health.beat("intake")
+            # Partitions are taken only by a worker that can reach the ledger.
+            await self._ledger.fetch("offsets")
             try:
                 await self._consume()
+            except _LedgerAway:
+                log.warning("leaving the partitions to other workers until Postgres answers")
             except kafka_clients.FAILURES as error:
                 self._failures += 1
                 self._health.waiting("kafka (intake)", kafka_clients.cause_of(error))
@@ -97,7 +117,6 @@ class Intake:
             fetch_max_wait_ms=200,
         ) as consumer:
             self._rebalance = _OnRebalance()
-            self._heard_at = time.monotonic()
             consumer.subscribe([self._topic], listener=self._rebalance)
             try:
                 while True:
@@ -108,10 +127,14 @@ class Intake:
                     await self._commit(consumer)
 
     async def _turn(self, consumer: AIOKafkaConsumer) -> None:
+        kafka_clients.require_alive(consumer)
         if self._rebalance.happened:
             await self._reposition(consumer)
         elif self._hand:
-            await self._admit()
+            with _ledger_deadline():
+                await self._admit()
+        elif self._waited_s > _CHECK_AFTER_WAITING_S:
+            await self._check_progress(consumer)
         else:
             await self._poll(consumer)
         if time.monotonic() - self._committed_at > _COMMIT_EVERY_S:
@@ -121,10 +144,10 @@ class Intake:
         """Start each partition from the lower of the ledger's offset and the group's."""
         self._rebalance.happened = False
         self._hand.clear()
-        self._reached, self._committed = {}, {}
+        self._reached, self._committed, self._stalls = {}, {}, {}
         if not (partitions := list(consumer.assignment())):
             return
-        in_ledger = {row[0]: row[1] for row in await self._ledger.fetch("offsets")}
+        in_ledger = await self._ledger_offsets()
         with anyio.fail_after(_KAFKA_TIMEOUT_S):
             oldest = await consumer.beginning_offsets(partitions)
             in_group = {each: await consumer.committed(each) or 0 for each in partitions}
@@ -141,26 +164,54 @@ class Intake:
             self._rebalance.happened = True
         else:
             log.info("assigned", partitions=sorted(self._reached))
+            self._resumed()
 
     async def _poll(self, consumer: AIOKafkaConsumer) -> None:
         # The deadline is for a rebalance that never ends. A cancelled poll spoils the consumer,
         # which is then replaced.
+        asked_at = time.monotonic()
         with anyio.fail_after(2 * _KAFKA_TIMEOUT_S):
             fetched = await consumer.getmany(timeout_ms=500, max_records=_BATCH_RECORDS)
+        self._waited_s += time.monotonic() - asked_at
         if any(each.partition not in self._reached for each in fetched):
             self._rebalance.happened = True
         for records in fetched.values():
             self._hand += records
 
-        # A consumer that has lost every broker only goes quiet, so a quiet one is asked.
-        if not fetched:
-            if time.monotonic() - self._heard_at < 5:
-                return
+    async def _ledger_offsets(self) -> dict[int, int]:
+        with _ledger_deadline():
+            rows = await self._ledger.fetch("offsets")
+        return dict(map(tuple, rows))
+
+    async def _check_progress(self, consumer: AIOKafkaConsumer) -> None:
+        """Silence proves nothing. A consumer that has lost its brokers or stopped fetching raises
+        no error, and records that the ledger forgot in a failover do not come again unasked.
+        """
+        self._waited_s = 0
+        partitions = [TopicPartition(self._topic, number) for number in self._reached]
+        try:
             with anyio.fail_after(_KAFKA_TIMEOUT_S):
                 await consumer.topics()
-        self._heard_at = time.monotonic()
+                ends = await consumer.end_offsets(partitions) if partitions else {}
+                positions = {each: await consumer.position(each) for each in partitions}
+        except IllegalStateError:
+            return  # A rebalance took the partitions.
+        behind = [(each.partition, at) for each, at in positions.items() if at < ends[each]]
+        self._stalls = {place: self._stalls.get(place, 0) + 1 for place in behind}
+        if _CHECKS_UNTIL_STALLED in self._stalls.values():
+            raise kafka_clients.KafkaError("the request topic has records that do not arrive")
+        self._resumed()
+        in_ledger = await self._ledger_offsets()
+        if any(in_ledger.get(number, 0) < at for number, at in self._reached.items()):
+            self._read_again()
+
+    def _resumed(self) -> None:
         self._failures = 0
         self._health.resumed("kafka (intake)")
+
+    def _read_again(self) -> None:
+        log.warning("the ledger is behind the request topic; reading again from its offsets")
+        self._rebalance.happened = True
 
     async def _admit(self) -> None:
         judging = self._judging
@@ -181,8 +232,7 @@ class Intake:
         if admitted.contiguous:
             self._reached |= {partition: end for partition, (_, end) in stretches.items()}
         else:
-            log.warning("the ledger is behind the request topic; reading again from its offsets")
-            self._rebalance.happened = True
+            self._read_again()
 
     async def _wanted_by_others(self) -> int:
         """How many requests to leave unclaimed, for workers whose partitions give them too few."""

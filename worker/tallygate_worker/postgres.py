@@ -35,7 +35,14 @@ class Connections:
     that a dead peer never answers. The callers are a few loops, so their number bounds this one.
     """
 
-    def __init__(self, dsn: SecretStr, *, pgbouncer: bool, timeout_s: float | None) -> None:
+    def __init__(
+        self,
+        dsn: SecretStr,
+        *,
+        pgbouncer: bool,
+        timeout_s: float | None,
+        application: str = "tallygate",
+    ) -> None:
         self._dsn = dsn
         self._idle: list[Connection] = []
         self._options: dict[str, Any] = {
@@ -43,7 +50,7 @@ class Connections:
             "command_timeout": timeout_s,
             "statement_cache_size": 0 if pgbouncer else 100,
             "max_cached_statement_lifetime": _PLAN_LIFETIME_S,
-            "server_settings": {"application_name": "tallygate"},
+            "server_settings": {"application_name": application},
         }
 
     async def __aenter__(self) -> Self:

@@ -13,7 +13,7 @@ After any error the publisher therefore assumes nothing, and starts again from a
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from uuid import UUID
 
 import anyio
@@ -26,14 +26,15 @@ from tallygate.kafka_settings import Kafka
 from tallygate_worker import metrics
 from tallygate_worker.backoff import backoff
 from tallygate_worker.health import Health
-from tallygate_worker.history import compare_histories
-from tallygate_worker.kafka.marker import KEY, Marker
+from tallygate_worker.history import last_committed
+from tallygate_worker.kafka.marker import KEY, Marker, probe
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.logs import log
 
 LEASE_S = 8
-_RENEW_AFTER_S = 1
-_TRANSACTION_TIMEOUT_S = 10
+_RENEW_EVERY_S = 1
+_ASK_EVERY_S = 0.5
+TRANSACTION_TIMEOUT_S = 10
 _BATCH_EVENTS = 2000
 _BATCH_BYTES = 4_000_000
 # Other workers' events arrive unannounced, so the outbox is polled: often just after it had any.
@@ -46,6 +47,19 @@ class _Overtaken(Exception):
     """Another worker has taken the lease or moved the batches on."""
 
 
+def fencing_producer(kafka: Kafka) -> AbstractAsyncContextManager[AIOKafkaProducer]:
+    """The one producer that may write events: starting it fences the last."""
+    return kafka_clients.producer(
+        kafka,
+        transactional_id=kafka.topics.transactional_id,
+        transaction_timeout_ms=TRANSACTION_TIMEOUT_S * 1000,
+        request_timeout_ms=TRANSACTION_TIMEOUT_S * 1000 // 2,
+        retry_backoff_ms=10,
+        max_batch_size=256 * 1024,
+        metadata_max_age_ms=30_000,
+    )
+
+
 class Publisher:
     def __init__(self, ledger: Ledger, kafka: Kafka, worker_id: UUID, health: Health) -> None:
         self._ledger = ledger
@@ -54,7 +68,7 @@ class Publisher:
         self._worker_id = worker_id
         self._health = health
         self._woken = asyncio.Event()
-        self._renewed_at = 0.0
+        self._marker_offset = -1
         self._finishing = False
         self._failures = 0
 
@@ -69,47 +83,69 @@ class Publisher:
 
     async def run(self) -> None:
         while True:
+            self._health.beat("publisher")
             finishing = self._finishing
             if not await self._lease():
                 self._health.resumed("kafka (publishing)")
                 if finishing:
                     return
-                await anyio.sleep(0.5)
+                await anyio.sleep(_ASK_EVERY_S)
                 continue
-            try:
-                await self._publish()
-                return
-            except _Overtaken:
-                log.info("another worker is publishing")
-            # aiokafka asserts that a producer which has failed is not used again.
-            except (*kafka_clients.FAILURES, AssertionError) as error:
-                self._failures += 1
-                self._health.waiting("kafka (publishing)", kafka_clients.cause_of(error))
-                await anyio.sleep(backoff(self._failures, first_s=0.1, longest_s=2))
+            async with anyio.create_task_group() as term:
+                term.start_soon(self._keep_lease, term.cancel_scope)
+                finished = await self._serve_term()
+                term.cancel_scope.cancel()
+                if finished:
+                    return
+            # It may be this worker alone that cannot reach Kafka, so the others get their turn.
+            await self._ledger.fetch("resign_publisher", self._worker_id)
+            await anyio.sleep(backoff(self._failures, first_s=0.1, longest_s=4 * _ASK_EVERY_S))
 
     async def _lease(self) -> bool:
-        self._health.beat("publisher")
-        self._renewed_at = time.monotonic()
         return bool(await self._ledger.value("lease_publisher", self._worker_id, LEASE_S))
 
-    async def _publish(self) -> None:
-        async with kafka_clients.producer(
-            self._kafka,
-            transactional_id=self._topics.transactional_id,
-            transaction_timeout_ms=_TRANSACTION_TIMEOUT_S * 1000,
-            retry_backoff_ms=10,
-            max_batch_size=256 * 1024,
-            metadata_max_age_ms=30_000,
-        ) as producer:
-            marker, batches = await compare_histories(self._ledger, self._kafka)
-            last = Marker(batches.ledger_id, batches.stamped, batches.stamped_id)
-            committed = marker.batch if marker else 0
-            if committed == last.batch - 1:
-                await self._send(producer, last)
-            elif committed != last.batch:
-                raise _Overtaken
-            log.info("publishing", batch=last.batch)
-            await self._follow_outbox(producer, last)
+    async def _keep_lease(self, term: anyio.CancelScope) -> None:
+        """Apart from the work, so that a slow start is not interrupted by the next slow start."""
+        while True:
+            await anyio.sleep(_RENEW_EVERY_S)
+            if not await self._lease():
+                log.info("another worker is publishing")
+                term.cancel()
+
+    async def _serve_term(self) -> bool:
+        """Publish with one producer. Gives whether it got to the end that `finish` asked for."""
+        try:
+            async with fencing_producer(self._kafka) as producer:
+                await self._follow_outbox(producer, await self._take_over(producer))
+        except _Overtaken:
+            log.info("the batches have moved on; starting again from the marker")
+            return False
+        except kafka_clients.FAILURES as error:
+            self._failures += 1
+            self._health.waiting("kafka (publishing)", kafka_clients.cause_of(error))
+            return False
+        return True
+
+    async def _take_over(self, producer: AIOKafkaProducer) -> Marker:
+        """Send the stamped batch, unless Kafka has it."""
+
+        async def find_end() -> int:
+            self._health.beat("publisher")
+            with anyio.fail_after(TRANSACTION_TIMEOUT_S):
+                self._marker_offset = await probe(producer, self._kafka)
+            if self._marker_offset < 0:
+                raise kafka_clients.KafkaError("a write was answered with no offset")
+            return self._marker_offset
+
+        marker, batches = await last_committed(self._ledger, self._kafka, find_end)
+        last = Marker(batches.ledger_id, batches.stamped, batches.stamped_id)
+        committed = marker.batch if marker else 0
+        if committed == last.batch - 1:
+            await self._send(producer, last)
+        elif committed != last.batch:
+            raise _Overtaken
+        log.info("publishing", batch=last.batch)
+        return last
 
     async def _follow_outbox(self, producer: AIOKafkaProducer, last: Marker) -> None:
         """`last` is both the last stamped batch and the last that Kafka committed."""
@@ -117,8 +153,7 @@ class Publisher:
         while True:
             self._failures = 0
             self._health.resumed("kafka (publishing)")
-            if time.monotonic() - self._renewed_at > _RENEW_AFTER_S and not await self._lease():
-                raise _Overtaken
+            self._health.beat("publisher")
             self._woken.clear()
             finishing = self._finishing
             stamped = await self._ledger.fetch(
@@ -145,14 +180,21 @@ class Publisher:
         if not rows:
             raise _Overtaken
         events = [row for row in rows if row["event"] is not None]
-        with anyio.fail_after(_TRANSACTION_TIMEOUT_S):
+        with anyio.fail_after(TRANSACTION_TIMEOUT_S):
             await producer.begin_transaction()
             sends = await self._send_events(producer, events)
-            sends.append(await producer.send(self._topics.marker, marker.to_json(), KEY, 0))
+            marked = await producer.send(self._topics.marker, marker.to_json(), KEY, 0)
             # aiokafka would commit even though a send had failed.
             await asyncio.gather(*sends)
+            self._follow_marker((await marked).offset)
             await producer.commit_transaction()
         metrics.PUBLISHED.inc(len(events))
+
+    def _follow_marker(self, offset: int) -> None:
+        """A producer goes on writing to a topic that was deleted and made again."""
+        if 0 <= offset <= self._marker_offset:  # A resend may be answered with no offset.
+            raise kafka_clients.KafkaError(f"{self._topics.marker} has lost records")
+        self._marker_offset = max(offset, self._marker_offset)
 
     async def _send_events(
         self, producer: AIOKafkaProducer, events: Sequence[asyncpg.Record]

@@ -21,6 +21,7 @@ from tallygate_worker.judging import Judging
 from tallygate_worker.judgment import Judge
 from tallygate_worker.kafka.topics import check_topics
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.eviction import evict_stopped_workers
 from tallygate_worker.ledger.migrations import check_server, require_migrated
 from tallygate_worker.logs import log
 from tallygate_worker.monitoring import serve_monitoring
@@ -112,6 +113,7 @@ class _Worker:
                     upkeep.keep_alive, ledger, judging, health, config.worker.max_in_flight
                 )
                 chores.start_soon(upkeep.expire_answers, ledger)
+                chores.start_soon(evict_stopped_workers, ledger)
                 async with anyio.create_task_group() as feeding:
                     feeding.start_soon(intake.run)
                     feeding.start_soon(judging.claim_waiting)

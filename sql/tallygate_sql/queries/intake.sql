@@ -6,7 +6,7 @@ select partition, next_offset from {schema}.offsets;
 -- for $9 seconds, and refusals ($10-$16). Then it moves each partition $17 from offset $18 to $19,
 -- but only if
 --   * every request was new, since a known id may be a conflict that still needs its refusal, and
---   * the ledger had reached $18, which it has not if it lost commits in a failover.
+--   * the ledger had reached $18 and has the requests $20, as it may not after a failover.
 with given as (
     select * from unnest($1::text[], $2::bytea[], $3::text[], $4::text[], $5::text[], $6::text[],
                          $7::boolean[])
@@ -48,6 +48,8 @@ with given as (
     where first <= coalesce((select o.next_offset from {schema}.offsets o
                              where o.partition = p.partition), 0)
       and (select count(*) from admitted) = cardinality($1)
+      and (select count(*) from {schema}.requests where request_id = any($20::text[]))
+          = cardinality($20)
       and (select count(*) from refused) >= 0 -- takes these locks last
 ), moved as (
     insert into {schema}.offsets (partition, next_offset)

@@ -4,6 +4,9 @@ set worker = $1, expires_at = now() + make_interval(secs => $2)
 where worker = $1 or expires_at <= now()
 returning true;
 
+-- name: resign_publisher
+update {schema}.publisher set worker = null, expires_at = now() where worker = $1;
+
 -- name: batches
 select ledger_id, cleared, cleared_id, stamped, stamped_id from {schema}.batches;
 

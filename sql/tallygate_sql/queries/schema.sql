@@ -13,8 +13,8 @@ create table if not exists {schema}.migrations (
     applied_at timestamptz not null default now()
 );
 
--- name: last_migration
-select coalesce(max(number), 0) from {schema}.migrations;
+-- name: applied_migrations
+select array(select number from {schema}.migrations);
 
 -- name: record_migration
 insert into {schema}.migrations (number) values ($1);
@@ -23,8 +23,23 @@ insert into {schema}.migrations (number) values ($1);
 select current_setting('synchronous_commit') as synchronous_commit,
        current_setting('fsync') as fsync,
        current_setting('server_encoding') as encoding,
-       current_setting('default_transaction_isolation') as isolation,
+       pg_is_in_recovery() or current_setting('transaction_read_only')::boolean as read_only,
        current_setting('server_version') as version;
 
 -- name: is_migrated
 select to_regclass('{schema}.migrations') is not null;
+
+-- name: evict
+-- Ends this role's sessions named $1 that have written to this ledger, and whose transaction has
+-- been open for $2 seconds and is waiting for its client.
+with stopped as materialized (
+    select pid from pg_stat_activity
+    where application_name = $1 and usename = session_user and datname = current_database()
+      and backend_xid is not null and wait_event_type = 'Client'
+      and xact_start < now() - make_interval(secs => $2)
+), ours as materialized (
+    select pid from stopped
+    where exists (select from pg_locks join pg_class on pg_class.oid = relation
+                  where pg_locks.pid = stopped.pid and relnamespace = to_regnamespace('{schema}'))
+)
+select pid from ours where pg_terminate_backend(pid);

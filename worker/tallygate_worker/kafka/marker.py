@@ -5,15 +5,16 @@ from uuid import UUID
 
 import anyio
 import orjson
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 
 from tallygate import kafka_clients
 from tallygate.kafka_settings import Kafka
 from tallygate_worker.errors import Diverged
 
 KEY = b"marker"
+_PROBE_KEY = b"probe"
 # Longer than a transaction can stay open, since an open one hides everything after it.
-_TIMEOUT_S = 40
+_TIMEOUT_S = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,23 +34,30 @@ def _parse(record: bytes | None, topic: str) -> Marker:
         return Marker(UUID(fields["ledger_id"]), int(fields["batch"]), UUID(fields["batch_id"]))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise Diverged(
-            f"Something other than Tallygate wrote the last marker in {topic}."
+            f"Something other than Tallygate wrote the last marker in {topic}. Delete that topic, "
+            "then run `tallygate migrate` and `tallygate recover`."
         ) from None
 
 
-async def read_marker(settings: Kafka) -> Marker | None:
-    """The last committed marker, or `None` if there has never been one."""
+async def probe(producer: AIOKafkaProducer, settings: Kafka) -> int:
+    """An offset past every marker that earlier producers committed.
+
+    It is found by writing. A broker that is cut off from its cluster still answers reads, with an
+    end that is out of date, and the batch after that end would be sent twice.
+    """
+    await producer.begin_transaction()
+    written = await producer.send_and_wait(settings.topics.marker, b"", _PROBE_KEY, 0)
+    await producer.commit_transaction()
+    return int(written.offset)
+
+
+async def read_marker(settings: Kafka, end: int) -> Marker | None:
+    """The last marker committed below the offset `end`, or a later one."""
     partition = TopicPartition(settings.topics.marker, 0)
     with anyio.fail_after(_TIMEOUT_S):
-        # The high watermark. Under read_committed the end is the last stable offset, which stops
-        # short of a transaction whose commit is decided but not yet written to this partition.
-        async with kafka_clients.consumer(settings, isolation_level="read_uncommitted") as consumer:
-            consumer.assign([partition])
-            first = (await consumer.beginning_offsets([partition]))[partition]
-            end = (await consumer.end_offsets([partition]))[partition]
-
         async with kafka_clients.consumer(settings, fetch_max_wait_ms=50) as consumer:
             consumer.assign([partition])
+            first = (await consumer.beginning_offsets([partition]))[partition]
             start, reach = end, 64
             while start > first:
                 start, reach = max(first, end - reach), reach * 16

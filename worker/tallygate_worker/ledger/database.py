@@ -1,6 +1,5 @@
 """Run the ledger's named queries."""
 
-from itertools import count
 from typing import Any
 
 import anyio
@@ -14,7 +13,11 @@ from tallygate_worker.errors import Stopped
 from tallygate_worker.health import Health
 from tallygate_worker.postgres import FAILURES, Connections, cause_of
 
-_WORKER_TIMEOUT_S = 15
+# A silent connection is given up well within a claim's lease. Each retry gets twice as long, so a
+# slow server is not asked for ever for what it cannot do in time.
+_FIRST_TIMEOUT_S = 5
+_LONGEST_TIMEOUT_S = 60
+WORKER_APPLICATION = "tallygate worker"
 _ABOUT_THE_DATA = (
     asyncpg.DataError,
     asyncpg.IntegrityConstraintViolationError,
@@ -34,8 +37,8 @@ class PostgresFailed(Stopped):
 
 
 class Ledger(Connections):
-    """Every write is one statement, so a frozen process holds no transaction open, and each is
-    safe to repeat after a commit whose result is unknown.
+    """A worker's every write is one statement, which is safe to repeat after a commit whose result
+    is unknown.
 
     With `health`, a query waits out an outage. Without, as in a command, it raises.
     """
@@ -44,33 +47,54 @@ class Ledger(Connections):
         super().__init__(
             settings.dsn,
             pgbouncer=settings.pgbouncer,
-            timeout_s=_WORKER_TIMEOUT_S if health else None,
+            timeout_s=None,
+            application=WORKER_APPLICATION if health else "tallygate",
         )
         self.schema = settings.schema_name
         self.queries = tallygate_sql.queries(self.schema)
         self._health = health
+        self._retrying = 0
 
     async def fetch(self, name: str, *arguments: Any) -> list[asyncpg.Record]:
-        for failures in count(1):
-            try:
-                rows = await self._fetch_once(name, arguments)
-                break
-            except _ABOUT_THE_DATA as error:
-                if getattr(error, "constraint_name", None) == "rows_pay_once":
-                    raise RowsSpent from None
-                raise MemberAtFault(f"{name}: {type(error).__name__}") from None
-            except FAILURES as error:
-                if self._health is None:
-                    raise PostgresFailed(error) from None
-                self._health.waiting("postgres", cause_of(error))
-                await anyio.sleep(backoff(failures, first_s=0.05, longest_s=2))
-        if self._health:
+        try:
+            rows = await self._fetch_once(name, arguments, self._health and _FIRST_TIMEOUT_S)
+        except FAILURES as error:
+            if self._health is None:
+                raise PostgresFailed(error) from None
+            rows = await self._retry(name, arguments, error, self._health)
+        if self._health and not self._retrying:
             self._health.resumed("postgres")
         return rows
 
-    async def _fetch_once(self, name: str, arguments: tuple[Any, ...]) -> list[asyncpg.Record]:
-        async with self.lend() as connection:
-            return await connection.fetch(self.queries[name], *arguments)
+    async def _retry(
+        self, name: str, arguments: tuple[Any, ...], error: Exception, health: Health
+    ) -> list[asyncpg.Record]:
+        timeout_s, failures = _FIRST_TIMEOUT_S, 0
+        self._retrying += 1
+        try:
+            while True:
+                failures += 1
+                health.waiting("postgres", cause_of(error))
+                if isinstance(error, TimeoutError):
+                    timeout_s = min(2 * timeout_s, _LONGEST_TIMEOUT_S)
+                await anyio.sleep(backoff(failures, first_s=0.05, longest_s=2))
+                try:
+                    return await self._fetch_once(name, arguments, timeout_s)
+                except FAILURES as again:
+                    error = again
+        finally:
+            self._retrying -= 1
+
+    async def _fetch_once(
+        self, name: str, arguments: tuple[Any, ...], timeout_s: float | None
+    ) -> list[asyncpg.Record]:
+        try:
+            async with self.lend() as connection:
+                return await connection.fetch(self.queries[name], *arguments, timeout=timeout_s)
+        except _ABOUT_THE_DATA as error:
+            if getattr(error, "constraint_name", None) == "rows_pay_once":
+                raise RowsSpent from None
+            raise MemberAtFault(f"{name}: {type(error).__name__}") from None
 
     async def value(self, name: str, *arguments: Any) -> Any:
         """The first column of the first row, or `None` if there is no row."""

@@ -6,8 +6,8 @@ from tallygate_worker.ledger.database import Ledger, PostgresFailed
 from tallygate_worker.postgres import FAILURES
 
 
-def _refuse_a_newer_ledger(ledger: Ledger, applied: int) -> None:
-    if applied > max(tallygate_sql.migrations(ledger.schema)):
+def _refuse_a_newer_ledger(ledger: Ledger, applied: list[int]) -> None:
+    if set(applied) - tallygate_sql.migrations(ledger.schema).keys():
         raise NotReady(
             f"The ledger in schema {ledger.schema} was migrated by a newer Tallygate. Upgrade."
         )
@@ -23,10 +23,10 @@ async def migrate(ledger: Ledger) -> list[int]:
             if not await connection.fetchval(query["schema_exists"]):
                 await connection.execute(query["create_schema"])
             await connection.execute(query["create_migrations"])
-            applied = await connection.fetchval(query["last_migration"])
+            applied = await connection.fetchval(query["applied_migrations"])
             _refuse_a_newer_ledger(ledger, applied)
             scripts = tallygate_sql.migrations(ledger.schema)
-            missing = [number for number in scripts if number > applied]
+            missing = [number for number in scripts if number not in applied]
             for number in missing:
                 await connection.execute(scripts[number])
                 await connection.execute(query["record_migration"], number)
@@ -36,9 +36,9 @@ async def migrate(ledger: Ledger) -> list[int]:
 
 
 async def require_migrated(ledger: Ledger) -> None:
-    applied = await ledger.value("last_migration") if await ledger.value("is_migrated") else 0
+    applied = await ledger.value("applied_migrations") if await ledger.value("is_migrated") else []
     _refuse_a_newer_ledger(ledger, applied)
-    if applied < max(tallygate_sql.migrations(ledger.schema)):
+    if len(applied) < len(tallygate_sql.migrations(ledger.schema)):
         state = "is out of date" if applied else "does not exist"
         raise NotReady(f"The ledger in schema {ledger.schema} {state}. Run `tallygate migrate`.")
 
@@ -56,6 +56,9 @@ async def check_server(ledger: Ledger) -> list[str]:
             f"The database's encoding is {settings['encoding']}, which cannot hold every request. "
             "Use a database created with ENCODING 'UTF8'."
         )
+    warnings = []
     if settings["fsync"] == "off":
-        return ["fsync is off: unless the storage makes up for it, a power cut can lose decisions"]
-    return []
+        warnings.append("fsync is off: unless the storage makes up for it, a power cut loses data")
+    if settings["read_only"]:
+        warnings.append("Postgres is a standby or read-only: nothing is decided until that changes")
+    return warnings
