@@ -103,6 +103,19 @@ class Config(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return env_settings, init_settings
 
+    @field_validator("models", mode="before")
+    @classmethod
+    def _in_order(cls, models: object) -> object:
+        """`load_config` numbers the models, so that TALLYGATE_MODELS__0__… can reach into one."""
+        if not isinstance(models, dict):
+            return models
+        if not all(key in ("0", "1") for key in models):
+            raise ValueError(
+                "write [[models]] with two brackets, and start a variable with "
+                "TALLYGATE_MODELS__0__ or TALLYGATE_MODELS__1__"
+            )
+        return [models[key] for key in sorted(models)]
+
     @field_validator("models")
     @classmethod
     def _two_unrelated_models(cls, models: list[Model]) -> list[Model]:
@@ -164,6 +177,8 @@ def load_config(path: Path | None = None) -> Config:
     # BaseSettings would take keys such as `_env_file` as its own options.
     if unknown := sorted(tables.keys() - Config.model_fields.keys()):
         raise BadConfig(f"{path}: {unknown[0]}: is not one of {', '.join(Config.model_fields)}")
+    if isinstance(models := tables.get("models"), list) and len(models) == 2:
+        tables["models"] = {"0": models[0], "1": models[1]}
     try:
         config = Config(**tables)
     except ValidationError as error:

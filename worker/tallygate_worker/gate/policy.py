@@ -3,9 +3,9 @@
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from tallygate.amounts import Amount, Unit
+from tallygate.amounts import Amount, Unit, canonical_unit
 from tallygate.events import HoldReason
 from tallygate.requests import Operation
 
@@ -25,6 +25,14 @@ class Policy(BaseModel):
     reject_on: list[HoldReason] = []
     min_confidence: Confidence = "medium"
     approvals: Literal[1, 2] = 1
+
+    @field_validator("bounds", "review_above", mode="before")
+    @classmethod
+    def _names_each_unit_once(cls, by_unit: object) -> object:
+        units = [canonical_unit(unit) for unit in by_unit] if isinstance(by_unit, dict) else []
+        if twice := [unit for unit in units if units.count(unit) > 1]:
+            raise ValueError(f"names {twice[0]} twice")
+        return by_unit
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

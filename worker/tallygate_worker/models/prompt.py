@@ -25,11 +25,14 @@ from tallygate_worker.gate.selection import LABELS
 _control_token = re.compile(r"<(?=[|\uff5c/A-Za-z])|\[(?=/?[A-Z_]{4,}\])").sub
 
 
+def _inert(text: str) -> str:
+    if "<" in text or "[" in text:
+        return _control_token(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return text
+
+
 def _quoted(text: str) -> str:
-    quoted = orjson.dumps(text).decode()
-    if "<" in quoted or "[" in quoted:
-        return _control_token(lambda match: f"\\u{ord(match[0]):04x}", quoted)
-    return quoted
+    return _inert(orjson.dumps(text).decode())
 
 
 def _tidy(text: str) -> str:
@@ -92,7 +95,7 @@ class Prompt:
         text.append(line["rows"])
         row = line["row"].format
         text += [
-            row(label, _quoted(description), amount, unit if "<" not in unit else _quoted(unit))
+            row(label, _quoted(description), amount, _inert(unit))
             for label, (_, description, amount, unit) in zip(LABELS, task.rows, strict=False)
         ]
         if task.context.strip():

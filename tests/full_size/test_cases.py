@@ -1,0 +1,77 @@
+"""Cases with known answers, through a running worker. CASES names a folder of JSON Lines files."""
+
+import json
+import os
+from collections import Counter
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif("CASES" not in os.environ, reason="CASES is not set")
+
+
+def swap_digits(value):
+    """Swap the first two neighbours that differ. A number that has none gets a digit changed."""
+    for n in range(len(value) - 1):
+        if value[n : n + 2].isdigit() and value[n] != value[n + 1]:
+            return value[:n] + value[n + 1] + value[n] + value[n + 2 :]
+    return value[:-1] + str((int(value[-1]) + 1) % 10)
+
+
+def drop_a_zero(value):
+    """A slip of a factor of ten, which for a round number is a dropped zero."""
+    return format(Decimal(value).scaleb(-1) or Decimal(10), "f")
+
+
+SLIPS = {
+    "a cent": lambda c: {"value": format(Decimal(c["value"]) + Decimal("0.01"), "f")},
+    "a dropped zero": lambda c: {"value": drop_a_zero(c["value"])},
+    "swapped digits": lambda c: {"value": swap_digits(c["value"])},
+    "a sign": lambda c: {"value": format(-Decimal(c["value"]) or Decimal(-1), "f")},
+    "a unit": lambda c: {"unit": "CHF"},
+}
+
+
+def right_claim(case):
+    rows = {row["row_id"]: (f"r{n}", row["amount"]) for n, row in enumerate(case["rows"], 1)}
+    quoted = {
+        side: [{"id": rows[each][0], "amount": rows[each][1]} for each in case["answer"][side]]
+        for side in ("rows", "minus_rows")
+    }
+    figure = {"value": case["answer"]["value"], "unit": case["unit"]}
+    return quoted | figure | {"basis": case["operation"], "confidence": "high"}
+
+
+def test_right_claims_give_the_publishers_figure_and_shared_slips_give_none(deployment):
+    files = sorted(Path(os.environ["CASES"]).glob("*.jsonl"))
+    cases = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    deployment.settings["policies"]["cases"] = {
+        "bounds": {case["unit"]: ["-" + "9" * 20, "9" * 20] for case in cases},
+        "operations": ["sum", "difference", "rate"],
+        "rates": sorted({case["rate"]["percent"] for case in cases if "rate" in case}),
+        "rows": "reusable",
+    }
+    columns = ("row_id", "description", "amount", "unit")
+    deployment.add_documents(
+        {c["case_id"]: [tuple(row[key] for key in columns) for row in c["rows"]] for c in cases}
+    )
+    deployment.start_worker()
+    for case in cases:
+        for name, slip in {"right": lambda _: {}, **SLIPS}.items():
+            claim = right_claim(case) | slip(right_claim(case))
+            request_id = f"{case['case_id']}/{name}"
+            question = f"{case['question']} ({request_id})"
+            deployment.script(question, lambda _, claim=claim: claim)
+            deployment.send(
+                {key: case[key] for key in ("unit", "context", "operation", "rate") if key in case}
+                | {"request_id": request_id, "question": question}
+                | {"policy": "cases", "document_id": case["case_id"]}
+            )
+
+    events = {e["request_id"]: e for e in deployment.wait_for_events(len(cases) * (1 + len(SLIPS)))}
+
+    accepted = {name: Decimal(event["value"]) for name, event in events.items() if "value" in event}
+    assert cases
+    assert accepted == {f"{c['case_id']}/right": Decimal(c["answer"]["value"]) for c in cases}
+    print(Counter(event.get("reason", "accepted") for event in events.values()))
