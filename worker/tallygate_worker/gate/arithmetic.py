@@ -16,6 +16,7 @@ _ROUNDS = decimal.Context(prec=_PRECISION, traps=[decimal.InvalidOperation])
 _ZERO = Decimal(0)
 _ONE = Decimal(1)
 
+add = _EXACT.add
 subtract = _EXACT.subtract
 
 
