@@ -1,20 +1,51 @@
-"""What producers and consumers import: Tallygate's requests, events and topic names."""
+"""What producers and consumers import. Each name is loaded when it is first used."""
 
-from tallygate.events import Accepted, Event, Held, Refused, Rejected, read_event
-from tallygate.requests import InvalidRequest, Limit, Rate, Request, read_request
-from tallygate.topics import Topics
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tallygate.client import Client
+    from tallygate.errors import HandlerFailed, NoOutcome, Unavailable, UnreadableEvent
+    from tallygate.events import Accepted, Event, Held, Refused, Rejected, read_event
+    from tallygate.kafka_settings import Kafka
+    from tallygate.receipts import Receipt
+    from tallygate.requests import InvalidRequest, Limit, Rate, Request, read_request
+    from tallygate.topics import Topics
 
 __all__ = [
     "Accepted",
+    "Client",
     "Event",
+    "HandlerFailed",
     "Held",
     "InvalidRequest",
+    "Kafka",
     "Limit",
+    "NoOutcome",
     "Rate",
+    "Receipt",
     "Refused",
     "Rejected",
     "Request",
     "Topics",
+    "Unavailable",
+    "UnreadableEvent",
     "read_event",
     "read_request",
 ]
+
+# The lightest first, so that a name costs no more than its own module would.
+_MODULES = ("topics", "errors", "kafka_settings", "requests", "events", "receipts", "client")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in __all__:
+            for module in _MODULES:
+                if value := getattr(import_module(f"{__name__}.{module}"), name, None):
+                    globals()[name] = value
+                    return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

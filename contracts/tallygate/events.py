@@ -3,10 +3,12 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tallygate import exact_json
 from tallygate.amounts import FIXED_POINT
+from tallygate.errors import UnreadableEvent
+from tallygate.faults import describe
 
 SCHEMA_VERSION = 1
 
@@ -106,6 +108,21 @@ Event = Accepted | Held | Rejected | Refused
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 
 
-def read_event(record: bytes) -> Event:
-    """Read a record from either event topic."""
-    return _EVENT.validate_python(exact_json.loads(record.decode()))
+def read_event(record: bytes | None) -> Event:
+    """Read a record from either event topic, or raise `UnreadableEvent`."""
+    try:
+        body = exact_json.loads((record or b"").decode())
+    except ValueError as error:
+        raise UnreadableEvent(f"the record is not an event: {error}") from None
+    version = body.get("schema_version") if isinstance(body, dict) else None
+    if type(version) is not int:
+        raise UnreadableEvent("the record is not an event: it has no integer schema_version")
+    if version != SCHEMA_VERSION:
+        raise UnreadableEvent(
+            f"the event has schema_version {version}, and this version of tallygate reads "
+            f"{SCHEMA_VERSION}; upgrade it"
+        )
+    try:
+        return _EVENT.validate_python(body)
+    except ValidationError as error:
+        raise UnreadableEvent(f"the record is not an event: {describe(error)}") from None

@@ -1,0 +1,54 @@
+"""Find a topic's partitions, and read stretches of them."""
+
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from tallygate import kafka_clients
+from tallygate.errors import Unavailable, UnreadableEvent
+from tallygate.events import Event, read_event
+from tallygate.kafka_settings import Kafka
+
+TIMEOUT_S = 30
+
+
+def unavailable(kafka: Kafka, error: BaseException, then: str = "") -> Unavailable:
+    return Unavailable(
+        f"Kafka at {kafka.bootstrap_servers} failed: {kafka_clients.cause_of(error)}. "
+        + (then or "Check bootstrap_servers and this client's permissions.")
+    )
+
+
+async def partitions_of(kafka: Kafka, connections: Any, *topics: str) -> list[TopicPartition]:
+    """Asks for every topic, since naming a missing one could create it with unsafe settings."""
+    cluster = await connections.fetch_all_metadata()
+    found = []
+    for topic in topics:
+        if not (numbers := cluster.partitions_for_topic(topic)):
+            raise Unavailable(
+                f"Kafka at {kafka.bootstrap_servers} has no topic {topic}, or hides it from this "
+                "client. Check topic_prefix, or run `tallygate migrate`."
+            )
+        found += [TopicPartition(topic, number) for number in sorted(numbers)]
+    return found
+
+
+async def read_until(
+    consumer: AIOKafkaConsumer, ends: Mapping[TopicPartition, int]
+) -> AsyncGenerator[tuple[TopicPartition, list[ConsumerRecord]]]:
+    """Read from each partition's position to its end in `ends`, or a little further."""
+    reading = list(ends)
+    # Transactions' markers take up offsets, so no record need ever have the last one.
+    while reading := [each for each in reading if await consumer.position(each) < ends[each]]:
+        for batch in (await consumer.getmany(*reading, timeout_ms=10)).items():
+            yield batch
+
+
+def event_in(record: ConsumerRecord) -> Event | UnreadableEvent:
+    try:
+        return read_event(record.value)
+    except UnreadableEvent as error:
+        return UnreadableEvent(
+            f"{record.topic}, partition {record.partition}, offset {record.offset}: {error}"
+        )
