@@ -38,8 +38,6 @@ class _Section(BaseModel):
 
 
 class _Database(_Section):
-    pgbouncer: bool = False
-
     @field_validator("dsn", check_fields=False)
     @classmethod
     def _is_a_url(cls, dsn: SecretStr | None) -> SecretStr | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import asyncpg
 from pydantic import SecretStr
 
+import tallygate_sql
 from tallygate_worker.errors import BadConfig
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _CONNECT_TIMEOUT_S = 5
 # A cached plan that was made while a table was tiny scans all of it once it has grown, until the
 # next ANALYZE. Queue tables grow a thousandfold in a burst, so plans are not kept for long.
 _PLAN_LIFETIME_S = 2
+_BACKEND_PID = tallygate_sql.queries("")["backend_pid"]
 
 
 def cause_of(error: BaseException) -> str:
@@ -39,16 +41,15 @@ class Connections:
         self,
         dsn: SecretStr,
         *,
-        pgbouncer: bool,
         timeout_s: float | None,
         application: str = "tallygate",
     ) -> None:
         self._dsn = dsn
         self._idle: list[Connection] = []
+        self._pooled = False
         self._options: dict[str, Any] = {
             "timeout": _CONNECT_TIMEOUT_S,
             "command_timeout": timeout_s,
-            "statement_cache_size": 0 if pgbouncer else 100,
             "max_cached_statement_lifetime": _PLAN_LIFETIME_S,
             "server_settings": {"application_name": application},
         }
@@ -64,12 +65,36 @@ class Connections:
             self._idle.pop().terminate()
 
     async def _take(self) -> Connection:
-        connection: Connection
         while self._idle:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
+        if not self._pooled:
+            connection = await self._connect(statement_cache_size=100)
+            try:
+                statement = await connection.prepare(
+                    _BACKEND_PID, name="", timeout=_CONNECT_TIMEOUT_S
+                )
+                direct = (
+                    await statement.fetchval(timeout=_CONNECT_TIMEOUT_S)
+                    == connection.get_server_pid()
+                )
+            except BaseException:
+                connection.terminate()
+                raise
+            if direct:
+                return connection
+            connection.terminate()
+            self._pooled = True
+        # A pooler such as PgBouncer makes up the process id that it announces. Behind one, a named
+        # statement could turn out to be another client's, so none is kept.
+        return await self._connect(statement_cache_size=0)
+
+    async def _connect(self, **options: Any) -> Connection:
+        connection: Connection
         try:
-            connection = await asyncpg.connect(self._dsn.get_secret_value(), **self._options)
+            connection = await asyncpg.connect(
+                self._dsn.get_secret_value(), **self._options, **options
+            )
         except OSError:
             raise
         except ValueError:

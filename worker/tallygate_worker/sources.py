@@ -38,7 +38,6 @@ class SourceReader(Connections):
         source = Source(query=queries["default_source"]) if name is None else config.sources[name]
         super().__init__(
             source.dsn or config.postgres.dsn,
-            pgbouncer=source.pgbouncer if source.dsn else config.postgres.pgbouncer,
             timeout_s=source.timeout_s + 5,
         )
         self.name = name or "source_rows"

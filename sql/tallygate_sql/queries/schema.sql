@@ -43,3 +43,6 @@ with stopped as materialized (
                   where pg_locks.pid = stopped.pid and relnamespace = to_regnamespace('{schema}'))
 )
 select pid from ours where pg_terminate_backend(pid);
+
+-- name: backend_pid
+select pg_backend_pid();

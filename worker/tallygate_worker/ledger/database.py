@@ -46,7 +46,6 @@ class Ledger(Connections):
     def __init__(self, settings: Postgres, health: Health | None = None) -> None:
         super().__init__(
             settings.dsn,
-            pgbouncer=settings.pgbouncer,
             timeout_s=None,
             application=WORKER_APPLICATION if health else "tallygate",
         )
@@ -57,7 +56,9 @@ class Ledger(Connections):
 
     async def fetch(self, name: str, *arguments: Any) -> list[asyncpg.Record]:
         try:
-            rows = await self._fetch_once(name, arguments, self._health and _FIRST_TIMEOUT_S)
+            rows = await self._fetch_once(
+                name, arguments, _FIRST_TIMEOUT_S if self._health else None
+            )
         except FAILURES as error:
             if self._health is None:
                 raise PostgresFailed(error) from None

@@ -12,6 +12,7 @@ import httpx
 from pyreqwest.client import ClientBuilder
 from pyreqwest.compatibility.httpx import HttpxTransport
 from pyreqwest.exceptions import BuilderError, PyreqwestError, RequestTimeoutError
+from pyreqwest.proxy import ProxyBuilder
 
 from tallygate_worker import metrics
 from tallygate_worker.errors import BadConfig
@@ -63,7 +64,14 @@ def _transport(model: Model, url: httpx.URL, headers: dict[str, str]) -> httpx.A
         .connect_timeout(timedelta(seconds=min(_CONNECT_TIMEOUT_S, model.timeout_s)))
         .follow_redirects(False)  # A redirect would carry the prompt, and some keys, elsewhere.
     )
-    if _is_loopback(url.host):
+    if model.proxy:
+        try:
+            builder = builder.proxy(ProxyBuilder.all(model.proxy.get_secret_value()))
+        except ValueError:
+            raise BadConfig(
+                f"models.{model.name}.proxy: must be a URL such as http://host:3128"
+            ) from None
+    elif _is_loopback(url.host):
         builder = builder.no_proxy()
     try:
         if model.ca_file:

@@ -14,6 +14,7 @@ from pydantic import (
     FilePath,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     field_validator,
     model_validator,
 )
@@ -69,6 +70,7 @@ class Model(BaseModel):
     api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     api_key_header: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z0-9-]*$")
     ca_file: FilePath | None = None
+    proxy: SecretStr | None = None
     max_concurrency: PositiveInt = 256
     requests_per_minute: PositiveFloat | None = None
     timeout_s: PositiveFloat = 120
@@ -141,6 +143,7 @@ class Model(BaseModel):
                 "api_key_env",
                 "api_key_header",
                 "ca_file",
+                "proxy",
                 "max_concurrency",
                 "requests_per_minute",
                 "timeout_s",
