@@ -9,7 +9,8 @@ from typing import Any
 import anyio
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.conn import create_conn, get_ip_port_afi
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.protocol.transaction import EndTxnRequest
 
 from tallygate.kafka_settings import Kafka
@@ -73,11 +74,27 @@ def _is_the_librarys(error: BaseException) -> bool:
     return frame.f_globals["__name__"].startswith("aiokafka.") and not isinstance(error, FAILURES)
 
 
+async def _start(client: Any, settings: Kafka) -> None:
+    try:
+        await client.start()
+    except KafkaConnectionError:
+        # It does not say whether the address, the certificate or the password was wrong.
+        options = settings.client_options()
+        host, port, _ = get_ip_port_afi(options.pop("bootstrap_servers")[0])
+        try:
+            (await create_conn(host, port, **options)).close()
+        except FAILURES as cause:
+            raise KafkaConnectionError(f"{host}:{port}: {cause_of(cause)}") from None
+        raise
+
+
 @asynccontextmanager
-async def _running(client: Any, *stops: Callable[[], Awaitable[None]]) -> AsyncIterator[Any]:
+async def _running(
+    client: Any, settings: Kafka, *stops: Callable[[], Awaitable[None]]
+) -> AsyncIterator[Any]:
     try:
         with anyio.fail_after(START_TIMEOUT_S):
-            await client.start()
+            await _start(client, settings)
         yield client
     except (Exception, asyncio.CancelledError) as error:
         if _is_the_librarys(error):
@@ -107,7 +124,11 @@ async def consumer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKafkaCon
     }
     client = AIOKafkaConsumer(**settings.client_options(), **defaults | options)
     async with _running(
-        client, client.stop, lambda: _end_tasks(client), lambda: _disconnect(client._client)
+        client,
+        settings,
+        client.stop,
+        lambda: _end_tasks(client),
+        lambda: _disconnect(client._client),
     ):
         yield client
 
@@ -141,12 +162,16 @@ async def producer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKafkaPro
         client._closed = True
         await _end_tasks(client)
 
-    async with _running(client, stop_without_flushing, lambda: _disconnect(client.client)):
+    async with _running(
+        client, settings, stop_without_flushing, lambda: _disconnect(client.client)
+    ):
         yield client
 
 
 @asynccontextmanager
 async def admin(settings: Kafka) -> AsyncIterator[AIOKafkaAdminClient]:
     client = AIOKafkaAdminClient(**settings.client_options())
-    async with _running(client, lambda: _end_tasks(client), lambda: _disconnect(client._client)):
+    async with _running(
+        client, settings, lambda: _end_tasks(client), lambda: _disconnect(client._client)
+    ):
         yield client
