@@ -2,7 +2,7 @@
 
 import click
 
-from tallygate_ops.cli import load, local, setup, submit
+from tallygate_ops.cli import holds, load, local, setup, submit
 from tallygate_ops.cli.shell import config_option
 
 
@@ -20,6 +20,7 @@ for command in (
     setup.doctor,
     setup.migrate,
     setup.worker,
+    holds.holds,
     load.load,
     submit.submit,
 ):

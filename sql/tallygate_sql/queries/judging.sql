@@ -80,8 +80,8 @@ with given as (
                          $6::bytea[], $7::text[])
         as g (request_id, attempt, model, asked_at, calls, key, answer)
 ), logged as (
-    insert into {schema}.calls (request_id, attempt, model, asked_at, calls)
-    select request_id, attempt, model, to_timestamp(asked_at), calls from given
+    insert into {schema}.calls (request_id, attempt, model, asked_at, calls, answer_key)
+    select request_id, attempt, model, to_timestamp(asked_at), calls, key from given
     on conflict do nothing
 ), cached as (
     insert into {schema}.answers as old (key, expires_at, answer)
@@ -136,12 +136,16 @@ with given as (
     returning given.*
 ), decided as (
     insert into {schema}.decisions (request_id, attempt, type, reason, pipeline_version, decided_at,
-                                    event, evidence)
-    select request_id, attempt, type, reason, pipeline_version, decided_at, event, evidence
+                                    event, evidence, policy)
+    select request_id, attempt, type, reason, pipeline_version, decided_at, event, evidence, policy
     from closed
 ), held as (
-    insert into {schema}.holds (request_id, attempt, reason, held_at)
-    select request_id, attempt, reason, decided_at from closed where type = 'held'
+    insert into {schema}.holds (request_id, attempt, reason, held_at, policy, pipeline_version,
+                                document_id)
+    select request_id, attempt, reason, decided_at, policy, pipeline_version,
+           (select document_id from {schema}.requests where request_id = closed.request_id)
+    from closed
+    where type = 'held'
 ), spent as (
     insert into {schema}.spent_rows (document_id, policy, row_id, request_id)
     select document_id, policy, row_id, request_id

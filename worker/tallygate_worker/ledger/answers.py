@@ -7,9 +7,8 @@ from typing import Any
 import orjson
 
 from tallygate_worker.gate.claims import Answer
-from tallygate_worker.gate.verdicts import Hold
 from tallygate_worker.ledger.database import Ledger, columns
-from tallygate_worker.ledger.decisions import Attempt
+from tallygate_worker.ledger.decisions import Attempt, stored_answer
 from tallygate_worker.models.calls import Call
 
 # These say nothing about what the model would answer.
@@ -25,11 +24,6 @@ class Asked:
 
     def is_cacheable(self) -> bool:
         return self.answer.failure is None or self.answer.failure.reason not in _NEVER_CACHED
-
-
-def stored_answer(stored: dict[str, Any]) -> Answer:
-    failure = stored["failure"]
-    return Answer(stored["model"], stored["claim"], failure and Hold(**failure))
 
 
 async def _by_key(ledger: Ledger, query: str, *arguments: Any) -> dict[bytes, Answer]:

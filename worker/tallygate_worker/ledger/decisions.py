@@ -10,8 +10,10 @@ import orjson
 from tallygate.events import Accepted, Held, Rejected
 from tallygate.requests import Request
 from tallygate_worker.gate.checks import Evidence
+from tallygate_worker.gate.claims import Answer
+from tallygate_worker.gate.documents import Document
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.gate.verdicts import Accept, Verdict
+from tallygate_worker.gate.verdicts import Accept, Hold, Verdict
 from tallygate_worker.ledger.database import Ledger, columns
 
 
@@ -69,6 +71,38 @@ def event_for(
     if final:
         return Rejected(event_id=event_id(prefix, request.request_id, "rejected"), **fields)
     return Held(event_id=event_id(prefix, request.request_id, "held", attempt.number), **fields)
+
+
+def rejection_of(held: Held, *, prefix: str, detail: str) -> Rejected:
+    """An operator's. It needs only the hold's event, so a hold can always be closed."""
+    changes = {
+        "type": "rejected",
+        "event_id": event_id(prefix, held.request_id, "rejected"),
+        "decided_at": datetime.now(UTC),
+        "detail": detail,
+    }
+    return Rejected(**dict(held) | changes)
+
+
+def _stored_document(stored: dict[str, Any]) -> Document:
+    fault = stored["fault"]
+    return Document(list(map(tuple, stored["rows"])), fault and Hold(**fault))
+
+
+def stored_evidence(text: str) -> Evidence:
+    """Read `decisions.evidence`."""
+    stored = orjson.loads(text)
+    return Evidence(
+        _stored_document(stored["document"]),
+        [stored_answer(answer) for answer in stored["answers"]],
+        stored["changed"] and _stored_document(stored["changed"]),
+        stored["spent"],
+    )
+
+
+def stored_answer(stored: dict[str, Any]) -> Answer:
+    failure = stored["failure"]
+    return Answer(stored["model"], stored["claim"], failure and Hold(**failure))
 
 
 @dataclass(slots=True)

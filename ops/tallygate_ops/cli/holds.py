@@ -1,0 +1,120 @@
+"""`tallygate holds`: work the hold queue."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tallygate_ops.cli.operating import filtered, limit_option, signed, summary_option, with_ledger
+from tallygate_ops.cli.shell import config_option, json_option, print_json
+
+if TYPE_CHECKING:
+    from tallygate_ops.operators.filters import Filter
+    from tallygate_worker.config import Config
+    from tallygate_worker.ledger.database import Ledger
+
+_proposed_option = click.option(
+    "--proposed", is_flag=True, help="Only those that wait for a second operator."
+)
+
+
+@click.group()
+@config_option
+def holds() -> None:
+    """List, show, replay, approve or reject holds."""
+
+
+@holds.command("list")
+@config_option
+@json_option
+@filtered
+@_proposed_option
+@summary_option
+@limit_option
+def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> None:
+    """List open holds, oldest first."""
+    from tallygate_ops.cli.listing import print_pages, print_table
+    from tallygate_ops.operators.queue import count_holds, stream_holds
+
+    async def summarise(_: Config, ledger: Ledger) -> None:
+        counts = await count_holds(ledger, wanted)
+        if as_json:
+            for count in counts:
+                print_json(count)
+        else:
+            rows: list[tuple[object, ...]] = [(c.holds, c.reason, c.oldest) for c in counts]
+            rows.append((sum(count.holds for count in counts), "in all", None))
+            print_table([">holds", "reason", "oldest (UTC)"], rows)
+
+    async def show(_: Config, ledger: Ledger) -> None:
+        await print_pages(
+            stream_holds(ledger, wanted),
+            ["held (UTC)", "request", ">attempt", "policy", "reason", "detail"],
+            lambda h: (h.held_at, h.request_id, h.attempt, h.policy, h.reason, h.detail),
+            limit=limit,
+            as_json=as_json,
+            nothing="No open hold matches." if wanted.given() else "There are no open holds.",
+        )
+
+    with_ledger(summarise if summary else show)
+
+
+@holds.command()
+@config_option
+@json_option
+@click.argument("request_id", metavar="ID")
+@click.option("--prompts", is_flag=True, help="Also what the models were shown.")
+@click.option("--replies", is_flag=True, help="Also their raw replies.")
+def show(request_id: str, prompts: bool, replies: bool, as_json: bool) -> None:
+    """Show a request, held or not: its rows, both claims and every attempt."""
+    from tallygate_ops.cli.story_view import print_story, print_transcripts, story_json
+    from tallygate_ops.operators.story import load_story
+    from tallygate_ops.operators.transcripts import load_transcripts
+
+    async def job(_: Config, ledger: Ledger) -> None:
+        story = await load_story(ledger, request_id)
+        more = {"transcripts": await load_transcripts(ledger, story)} if prompts or replies else {}
+        if as_json:
+            print_json(story_json(story) | more)
+            return
+        print_story(story)
+        if more:
+            print_transcripts(more["transcripts"], prompts=prompts, replies=replies)
+
+    with_ledger(job)
+
+
+@holds.command()
+@config_option
+@json_option
+@click.argument("request_ids", metavar="[ID]...", nargs=-1)
+@filtered
+@_proposed_option
+@click.option("--all", "everything", is_flag=True, help="Every open hold.")
+@click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
+@click.option("--wait", is_flag=True, help="Wait, and report how many were accepted or held again.")
+@click.option(
+    "--timeout", "timeout_s", type=click.FloatRange(min=0), help="Most seconds for --wait."
+)
+@click.option("--fresh", is_flag=True, help="Ask the models again despite the cache. Needs --note.")
+@signed
+def replay(request_ids: tuple[str, ...], wanted: Filter, everything: bool, **options: Any) -> None:
+    """Judge holds again with today's configuration and rows, behind live traffic.
+
+    It is safe to interrupt and to repeat.
+    """
+    from tallygate_ops.cli.replay_view import ReplayCommand
+    from tallygate_ops.operators.replay import plan_ids, plan_matching
+
+    if bool(request_ids) + bool(wanted.given()) + everything != 1:
+        raise click.UsageError("Give ids, or filters, or --all.")
+
+    async def job(_: Config, ledger: Ledger) -> bool:
+        plan = await (
+            plan_ids(ledger, request_ids) if request_ids else plan_matching(ledger, wanted)
+        )
+        return await ReplayCommand(**options).run(ledger, plan)
+
+    if not with_ledger(job):
+        raise SystemExit(1)

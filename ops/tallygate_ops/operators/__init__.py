@@ -1,0 +1,1 @@
+"""What operators do. The command line and the console both call these functions."""

@@ -1,0 +1,56 @@
+"""What the models were shown in each attempt, and what they sent back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from tallygate import exact_json
+from tallygate_ops.operators.story import Story
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.models.calls import Call
+from tallygate_worker.models.prompt import Prompt, Task
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    model: str
+    settings: dict[str, Any]
+    calls: list[Call]
+    """Empty if the answer came from the cache."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    attempt: int
+    system: str
+    task: str
+    repair: str
+    """What a model is told after a malformed reply, with that call's `result` as `{error}`."""
+    exchanges: list[Exchange]
+
+
+async def load_transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
+    """One for each attempt that reached the models. Prompts are rendered again, not stored."""
+    calls: dict[tuple[int, str], list[Call]] = {}
+    for attempt, model, stored in await ledger.fetch("story_calls", story.request_id):
+        calls.setdefault((attempt, model), []).extend(Call(**c) for c in orjson.loads(stored))
+
+    transcripts = []
+    for step in story.steps:
+        if story.request is None or not step.readings:
+            continue
+        attempt = step.event.attempt
+        contents = exact_json.loads(await ledger.value("pipeline", step.event.pipeline_version))
+        prompt = Prompt(**contents["prompt"])
+        task = Task.of(story.request, contents["policy"]["instructions"], step.rows)
+        exchanges = [
+            Exchange(model["name"], model, calls.get((attempt, model["name"]), []))
+            for model in contents["models"]
+        ]
+        transcripts.append(
+            Transcript(
+                attempt, prompt.system, prompt.render(task), prompt.lines["repair"], exchanges
+            )
+        )
+    return transcripts
