@@ -56,7 +56,7 @@ def body_of(record: ConsumerRecord) -> str:
     return str(record.value.decode().removeprefix("\ufeff"))
 
 
-def _traceparent(record: ConsumerRecord) -> str | None:
+def traceparent_of(record: ConsumerRecord) -> str | None:
     for name, value in record.headers:
         if name == "traceparent" and value and _is_traceparent(value):
             return str(value.decode())
@@ -83,7 +83,7 @@ class Admission:
                 refusals.append(self._refusal(record, "invalid_request", error.request_id, error))
             else:
                 valid.append(
-                    (record, Attempt(request, request.content_hash(), _traceparent(record)))
+                    (record, Attempt(request, request.content_hash(), traceparent_of(record)))
                 )
                 firsts.setdefault(request.request_id, valid[-1])
 
