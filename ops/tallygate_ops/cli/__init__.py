@@ -2,7 +2,7 @@
 
 import click
 
-from tallygate_ops.cli import holds, load, local, setup, submit
+from tallygate_ops.cli import holds, load, local, recover, setup, submit
 from tallygate_ops.cli.shell import config_option
 
 
@@ -23,5 +23,6 @@ for command in (
     holds.holds,
     load.load,
     submit.submit,
+    recover.recover,
 ):
     main.add_command(command)
