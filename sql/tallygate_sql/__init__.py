@@ -20,11 +20,13 @@ def migrations(schema: str) -> dict[int, str]:
     return {int(name[:4]): script for name, script in _read("migrations", schema).items()}
 
 
+def named(script: str) -> dict[str, str]:
+    """Each statement by the name in the `-- name:` line above it."""
+    _, *parts = _NAME.split(script)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
 @cache
 def queries(schema: str) -> dict[str, str]:
-    """Each statement by the name in the `-- name:` line above it."""
-    named: dict[str, str] = {}
-    for text in _read("queries", schema).values():
-        _, *parts = _NAME.split(text)
-        named.update(zip(parts[::2], parts[1::2], strict=True))
-    return named
+    scripts = _read("queries", schema).values()
+    return {name: query for script in scripts for name, query in named(script).items()}

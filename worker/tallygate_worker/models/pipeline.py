@@ -11,6 +11,10 @@ from tallygate_worker.gate.policy import Policy
 from tallygate_worker.models.prompt import Prompt
 
 
+def version_of(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:16]
+
+
 @dataclass(frozen=True, slots=True)
 class Pipeline:
     policy: Policy | None
@@ -31,4 +35,4 @@ class Pipeline:
             },
             sort_keys=True,
         )
-        return cls(policy, hashlib.sha256(contents).hexdigest()[:16], contents.decode())
+        return cls(policy, version_of(contents), contents.decode())
