@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from . import kafka_jars, postgres
+from . import models as local_models
 from .directories import occupy
-from .errors import StackError
 from .kafka import Kafka, run_kafka
+from .models import run_models
 from .parallel import in_parallel
 from .postgres import Postgres, run_postgres
 
@@ -26,14 +27,14 @@ class Stack:
 @contextmanager
 def local_stack(directory: Path, *, models: bool, brokers: int = 1) -> Iterator[Stack]:
     """Run Kafka, Postgres and, if asked, two models, with their data and logs in `directory`."""
-    if models:
-        raise StackError("Local models are not available. Name your own endpoints in the config.")
+    planned_downloads(models=models)  # a missing program fails now, not minutes into a download
     with occupy(directory) as folder, ExitStack() as running:
         parts: list[Any] = in_parallel(
             lambda: running.enter_context(run_kafka(folder / "kafka", brokers=brokers)),
             lambda: running.enter_context(run_postgres(folder / "postgres")),
+            lambda: running.enter_context(run_models(folder / "models")) if models else [],
         )
-        yield Stack(parts[0], parts[1], [])
+        yield Stack(*parts)
 
 
 def planned_downloads(*, models: bool) -> list[str]:
@@ -41,4 +42,8 @@ def planned_downloads(*, models: bool) -> list[str]:
 
     Raises StackError if a program is missing and cannot be fetched.
     """
-    return [*kafka_jars.planned_downloads(), *postgres.planned_downloads()]
+    return [
+        *kafka_jars.planned_downloads(),
+        *postgres.planned_downloads(),
+        *(local_models.planned_downloads() if models else []),
+    ]

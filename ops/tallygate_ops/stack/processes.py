@@ -95,10 +95,18 @@ def _failure(what_happened: str, log: Path) -> StackError:
     return StackError(f"{what_happened}. Fix the cause and run again. {log} ends with:{quoted}")
 
 
-def run(command: Command, *, purpose: str, log: Path, **options: Any) -> None:
+def run(
+    command: Command,
+    *,
+    purpose: str,
+    log: Path,
+    meanwhile: Callable[[], None] = lambda: None,
+    **options: Any,
+) -> None:
     """Run `command` to its end. `purpose` completes "Could not ..." if it fails."""
     with _spawn_logged(command, log, stop_timeout_s=0, **options) as child:
         while child.poll() is None:
+            meanwhile()
             pause()
     if child.returncode != 0:
         program = Path(command[0]).name
@@ -147,6 +155,10 @@ class Server(AbstractContextManager["Server"]):
         if self._child is not None:
             _kill_tree(self._child)
 
+    def failure(self, what_happened: str) -> StackError:
+        """An error that quotes the end of the server's log."""
+        return _failure(f"{self.name} {what_happened}", self.log)
+
     def _logged_since(self, offset: int) -> bytes:
         with self.log.open("rb") as log:
             log.seek(offset)
@@ -156,7 +168,7 @@ class Server(AbstractContextManager["Server"]):
         deadline = time.monotonic() + _READY_TIMEOUT_S
         while not is_ready():
             if self.pid is None:
-                raise _failure(f"{self.name} exited while starting", self.log)
+                raise self.failure("exited while starting")
             if time.monotonic() > deadline:
-                raise _failure(f"{self.name} was not ready after {_READY_TIMEOUT_S} s", self.log)
+                raise self.failure(f"was not ready after {_READY_TIMEOUT_S} s")
             pause()

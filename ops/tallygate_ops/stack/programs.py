@@ -1,6 +1,5 @@
 """Find installed programs, or get missing ones from conda-forge."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -69,11 +68,6 @@ class Program:
 def on_path(name: str) -> Path | None:
     found = shutil.which(name)
     return Path(found).absolute() if found else None
-
-
-def path_with(*programs: Path) -> str:
-    """A value for PATH under which `programs` find each other first."""
-    return os.pathsep.join([*(str(program.parent) for program in programs), *os.get_exec_path()])
 
 
 def has_version(program: Path, minimum: tuple[int, ...], **options: Any) -> bool:

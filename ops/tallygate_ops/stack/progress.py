@@ -36,6 +36,7 @@ def step(description: str) -> Iterator[Callable[[float], None]]:
 
     def report(fraction: float) -> None:
         nonlocal last_line
+        fraction = min(fraction, 1)
         _bars.update(task, total=1, completed=fraction)
         if time.monotonic() - last_line >= _LINE_INTERVAL_S:
             last_line = time.monotonic()
