@@ -57,17 +57,17 @@ class _Strict(BaseModel):
 class Rate(_Strict):
     """The sum of the rows times `percent`/100, rounded once to `places`."""
 
-    percent: Amount
-    rounding: Rounding
-    places: int = Field(ge=0, le=18)
+    percent: Amount = Field(description="One of the policy's `rates`.")
+    rounding: Rounding = Field(description="`up` and `down` are away from zero and towards it.")
+    places: int = Field(ge=0, le=18, description="Decimal places of the result.")
 
 
 class Limit(_Strict):
     """A range that the result must fall in, on top of the policy's bounds."""
 
-    min: Amount | None = None
-    max: Amount | None = None
-    inclusive: bool = True
+    min: Amount | None = Field(default=None, description="Must not be above `max`.")
+    max: Amount | None = Field(default=None, description="Must not be below `min`.")
+    inclusive: bool = Field(default=True, description="Whether a result equal to an end passes.")
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -88,19 +88,42 @@ def _nested_deeper_than(levels: int, value: object) -> bool:
 class Request(_Strict):
     """One question about the rows of one document."""
 
-    request_id: Id
-    policy: Name
-    document_id: Id
-    unit: Unit
-    question: str = Field(max_length=MAX_QUESTION_CHARACTERS)
-    context: str = Field(default="", max_length=MAX_CONTEXT_CHARACTERS)
-    operation: Operation = "sum"
-    rate: Rate | None = None
-    scope: Literal["selected", "all"] = "selected"
-    limit: Limit | None = None
-    expected: Amount | None = None
-    row_count: int | None = Field(default=None, ge=1)
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    request_id: Id = Field(
+        description="Accepted at most once, ever. A resend is ignored if it differs only in "
+        "`metadata` or JSON spelling, and refused otherwise. A correction needs a new id."
+    )
+    policy: Name = Field(description="A policy in the workers' configuration.")
+    document_id: Id = Field(description="Whose rows the policy's source reads.")
+    unit: Unit = Field(description="An exact label, never converted. ISO 4217 codes ignore case.")
+    question: str = Field(
+        max_length=MAX_QUESTION_CHARACTERS, description="What the models are asked."
+    )
+    context: str = Field(
+        default="",
+        max_length=MAX_CONTEXT_CHARACTERS,
+        description="Free text for the models to read. It is not trusted.",
+    )
+    operation: Operation = Field(
+        default="sum",
+        description="`sum` adds signed rows, `difference` takes some rows from others, and `rate` "
+        "takes a percentage of the sum.",
+    )
+    rate: Rate | None = Field(default=None, description="With the `rate` operation, and no other.")
+    scope: Literal["selected", "all"] = Field(
+        default="selected", description="Whether the models choose rows or every row must count."
+    )
+    limit: Limit | None = Field(default=None, description="The models never see it.")
+    expected: Amount | None = Field(
+        default=None, description="A figure that the result must equal. The models never see it."
+    )
+    row_count: int | None = Field(
+        default=None, ge=1, description="How many rows the document must have."
+    )
+    metadata: dict[str, Any] = Field(
+        default_factory=dict,
+        description=f"Copied to the events and never read. At most {MAX_METADATA_BYTES} bytes of "
+        f"JSON, nested at most {MAX_METADATA_DEPTH} deep.",
+    )
 
     @field_validator("question")
     @classmethod
