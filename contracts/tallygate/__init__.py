@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallygate.client import Client
+    from tallygate.consumer import consume
     from tallygate.errors import HandlerFailed, NoOutcome, Unavailable, UnreadableEvent
     from tallygate.events import Accepted, Event, Held, Refused, Rejected, read_event
     from tallygate.kafka_settings import Kafka
@@ -30,12 +31,22 @@ __all__ = [
     "Topics",
     "Unavailable",
     "UnreadableEvent",
+    "consume",
     "read_event",
     "read_request",
 ]
 
 # The lightest first, so that a name costs no more than its own module would.
-_MODULES = ("topics", "errors", "kafka_settings", "requests", "events", "receipts", "client")
+_MODULES = (
+    "topics",
+    "errors",
+    "kafka_settings",
+    "requests",
+    "events",
+    "receipts",
+    "client",
+    "consumer",
+)
 
 if not TYPE_CHECKING:
 

@@ -43,6 +43,7 @@ async def read_until(
     while reading := [each for each in reading if await consumer.position(each) < ends[each]]:
         for batch in (await consumer.getmany(*reading, timeout_ms=10)).items():
             yield batch
+        kafka_clients.require_alive(consumer)
 
 
 def event_in(record: ConsumerRecord) -> Event | UnreadableEvent:

@@ -28,6 +28,7 @@ from tallygate.receipts import Receipt, Trail
 _CLOCK_SKEW_S = 1  # More only delays an outcome, until the search finds it.
 _LEAST_PATIENCE_S = 1
 _TICK_S = 0.1
+_METADATA_AGE_MS = 10_000
 
 
 @dataclass(slots=True, eq=False)
@@ -128,7 +129,9 @@ class Watcher:
 
     async def _follow(self) -> None:
         while True:
-            async with kafka_clients.consumer(self._kafka, metadata_max_age_ms=10_000) as consumer:
+            async with kafka_clients.consumer(
+                self._kafka, metadata_max_age_ms=_METADATA_AGE_MS
+            ) as consumer:
                 partitions = await self._catch_up(consumer)
                 topics = {each.topic for each in partitions}
                 # Start again when partitions are added.
@@ -137,6 +140,7 @@ class Watcher:
                 ):
                     for records in (await consumer.getmany(timeout_ms=1000)).values():
                         self._note(records)
+                    kafka_clients.require_alive(consumer)
                 self._caught_up = False
 
     async def _catch_up(self, consumer: AIOKafkaConsumer) -> list[TopicPartition]:

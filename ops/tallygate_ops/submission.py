@@ -1,11 +1,12 @@
 """Check a whole file of requests, and only then send it."""
 
+import io
 import marshal
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import IO, TextIO
+from typing import IO, BinaryIO
 
 from tallygate import Client, Event, InvalidRequest, NoOutcome
 from tallygate.outgoing import Outgoing, check
@@ -50,14 +51,14 @@ def _fault(entry: Entry, error: InvalidRequest) -> str:
 
 
 @contextmanager
-def checked(file: TextIO, name: str, advance: Callable[[int], None]) -> Iterator[Checked]:
+def checked(file: BinaryIO, name: str, advance: Callable[[int], None]) -> Iterator[Checked]:
     """Raises `Stopped` with the faults by line."""
     faults: list[str] = []
     bad = 0
     with tempfile.TemporaryFile() as spool:
         requests = Checked(spool)
         try:
-            for entry in entries(file):
+            for entry in entries(io.TextIOWrapper(file, encoding="utf-8-sig")):
                 advance(len(entry.text) + 1)
                 try:
                     requests.add(check(entry.text.encode()))

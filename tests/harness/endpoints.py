@@ -18,8 +18,8 @@ from decimal import Decimal, localcontext
 
 from aiohttp import web
 
-ROW = re.compile(r'^(r[0-9]+): (".*") (\S+) (.+)$', re.MULTILINE)
-RATE = re.compile(r"^Operation: rate \((\S+) percent, rounded (\S+) to ([0-9]+)", re.MULTILINE)
+from tallygate_ops.sandbox.stand_ins import RATE, ROW
+
 BASE_PATHS = {"openai": "/v1", "anthropic": "", "gemini": "", "ollama": ""}
 
 

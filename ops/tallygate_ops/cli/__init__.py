@@ -2,7 +2,7 @@
 
 import click
 
-from tallygate_ops.cli import holds, load, local, recover, setup, submit
+from tallygate_ops.cli import holds, load, local, recover, sandbox, setup, submit
 from tallygate_ops.cli.shell import config_option
 
 
@@ -16,6 +16,7 @@ def main() -> None:
 for command in (
     local.demo,
     local.dev,
+    sandbox.sandbox,
     setup.init,
     setup.doctor,
     setup.migrate,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 from collections import Counter
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from tallygate_ops.cli.shell import config_option, json_option, print_json, run
+from tallygate_ops.cli.shell import config_option, json_option, plain_errors, print_json, run
 
 if TYPE_CHECKING:
     from tallygate import Client, Event
@@ -44,21 +43,21 @@ def submit(file: BinaryIO, as_json: bool, wait: bool, timeout_s: float) -> None:
     from tallygate_worker.errors import Stopped
 
     async def job(config: Config) -> bool:
-        text = io.TextIOWrapper(file, encoding="utf-8-sig")
-        with ExitStack() as stack:
-            with _bar("Checking", os.fstat(file.fileno()).st_size) as bar:
-                requests = stack.enter_context(checked(text, file.name, bar.update))
-            try:
-                async with Client(config.kafka) as client:
-                    if wait:
-                        return await _wait(client, requests, as_json, timeout_s)
-                    await _send(client, requests, as_json)
-            except (NoOutcome, Unavailable, UnreadableEvent) as error:
-                raise Stopped(str(error)) from None
+        try:
+            async with Client(config.kafka) as client:
+                if wait:
+                    return await _wait(client, requests, as_json, timeout_s)
+                await _send(client, requests, as_json)
+        except (NoOutcome, Unavailable, UnreadableEvent) as error:
+            raise Stopped(str(error)) from None
         click.echo(f"Sent {_many(requests.count)} to {config.kafka.topics.requests}.", err=True)
         return True
 
-    if not run(job):
+    with plain_errors(), ExitStack() as stack:
+        with _bar("Checking", os.fstat(file.fileno()).st_size) as bar:
+            requests = stack.enter_context(checked(file, file.name, bar.update))
+        succeeded = run(job)
+    if not succeeded:
         raise SystemExit(1)
 
 

@@ -1,0 +1,195 @@
+"""Run a handler in one transaction with the record of its event, so that it takes effect once."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import asyncpg
+
+import tallygate_sql
+from tallygate import trace_context
+from tallygate.errors import HandlerFailed, Unavailable
+from tallygate.events import Accepted
+
+if TYPE_CHECKING:
+    Connection = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+Handler = Callable[[Connection, Accepted], Awaitable[object]]
+FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
+log = logging.getLogger("tallygate")
+
+
+class PostgresDown(Exception):
+    """Postgres failed, and not through the handler's fault."""
+
+
+class Delivery(NamedTuple):
+    event: Accepted
+    headers: trace_context.Headers
+
+
+class _Failed(Exception):
+    """The handler's transaction did not commit. The cause says why."""
+
+
+@dataclass
+class Effects:
+    handler: Handler
+    name: str
+    dsn: str
+    schema: str
+    pgbouncer: bool
+    attempts: int
+    timeout_s: float
+    events_per_transaction: int
+
+    def __post_init__(self) -> None:
+        self.handled = 0
+        self._sql = tallygate_sql.queries(self.schema)
+        self._connection: Connection | None = None
+        self._failures: dict[str, int] = {}
+
+    def disconnect(self) -> None:
+        """Which also rolls back, without waiting for a server that may be gone."""
+        if self._connection:
+            self._connection.terminate()
+            self._connection = None
+
+    async def _connected(self) -> Connection:
+        if self._connection is None:
+            try:
+                self._connection = await asyncpg.connect(
+                    self.dsn,
+                    timeout=10,
+                    command_timeout=3 * self.timeout_s,
+                    statement_cache_size=0 if self.pgbouncer else 100,
+                )
+            except FAILURES as error:
+                if not isinstance(error, ValueError):
+                    raise PostgresDown from error
+            except ValueError:
+                pass
+            if self._connection is None:
+                # The driver's message would quote the part that it tripped on, often the password.
+                raise ValueError("dsn: is not a valid Postgres URL")
+        return self._connection
+
+    async def fetch(self, query: str, *arguments: Any) -> list[asyncpg.Record]:
+        connection = await self._connected()
+        try:
+            return await connection.fetch(self._sql[query], *arguments)
+        except FAILURES as error:
+            raise PostgresDown from error
+
+    async def create_tables(self) -> None:
+        """Only if they are missing, so that a role that cannot create tables can still consume."""
+        if not (await self.fetch("consumer_tables_exist"))[0][0]:
+            try:
+                await (await self._connected()).execute(self._sql["create_consumer_tables"])
+            except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidSchemaNameError) as error:
+                raise Unavailable(
+                    f"Postgres would not create tallygate_handled and tallygate_offsets: {error}. "
+                    "Pass a `schema` that this role can create tables in, or create them yourself."
+                ) from None
+            except FAILURES as error:
+                raise PostgresDown from error
+
+    async def apply(self, deliveries: Sequence[Delivery], give_way: Callable[[], bool]) -> bool:
+        """Handle each that has not been, in order. False if `give_way` cut that short."""
+        by_id = {each.event.event_id: each for each in deliveries}
+        for row in await self.fetch("handled_events", self.name, list(by_id)) if by_id else ():
+            del by_id[row[0]]
+        waiting = deque(by_id.values())
+        size = self.events_per_transaction
+        while waiting and not give_way():
+            try:
+                await self._commit_each(waiting, size, give_way)
+            except _Failed as failure:
+                self.disconnect()
+                # Whose fault it was shows only when each event has a transaction of its own.
+                if size == 1:
+                    await self._before_retry(waiting[0].event, failure.__cause__)
+                size = 1
+        return not waiting
+
+    async def _commit_each(
+        self, waiting: deque[Delivery], size: int, give_way: Callable[[], bool]
+    ) -> None:
+        """Takes from `waiting` only what has been committed."""
+        sql, connection = self._sql, await self._connected()
+        commit = sql["allow_commit"] + sql["commit_and_begin"] + sql["forbid_commit"]
+        idle_ms = str(int(2000 * self.timeout_s))
+        # Started through asyncpg, so that a handler's own `transaction()` becomes a savepoint.
+        transaction = connection.transaction()
+        try:
+            await transaction.start()
+            await connection.execute(sql["forbid_commit"])
+            while waiting and not give_way():
+                batch = list(islice(waiting, size))
+                ids = [each.event.event_id for each in batch]
+                rows = await connection.fetch(sql["record_events"], self.name, ids, idle_ms)
+                new = {row[0] for row in rows}
+                await self._handle(
+                    connection, [d for d in batch if d.event.event_id in new], commit
+                )
+                self.handled += len(new)
+                for _ in batch:
+                    waiting.popleft()
+            await transaction.rollback()
+        except FAILURES as error:
+            raise PostgresDown from error
+
+    async def _handle(self, connection: Connection, batch: list[Delivery], commit: str) -> None:
+        try:
+            for event, headers in batch:
+                with trace_context.continuing(headers):
+                    async with asyncio.timeout(self.timeout_s):
+                        await self.handler(connection, event)
+                if not connection.is_in_transaction():
+                    break
+            else:
+                await connection.execute(commit)
+                return
+        except Exception as error:
+            if connection.is_closed():
+                raise PostgresDown from error
+            # A failed commit leaves no transaction either, but has changed nothing.
+            if connection.is_in_transaction() or isinstance(error, asyncpg.PostgresError):
+                raise _Failed from error
+        if connection.is_closed():
+            raise PostgresDown from ConnectionError("the connection was lost")
+        raise HandlerFailed(
+            f"The handler ended its transaction on {_named(event)}. What it wrote afterwards is "
+            "committed with no record of the event: check that before you start again."
+        )
+
+    async def _before_retry(self, event: Accepted, cause: BaseException | None) -> None:
+        failures = self._failures.get(event.event_id, 0) + 1
+        self._failures = {event.event_id: failures}
+        if isinstance(cause, asyncpg.InFailedSQLTransactionError):
+            why = (
+                "it caught the error of a statement, which had already spoilt the transaction; "
+                "put that statement in `async with connection.transaction()`"
+            )
+        elif isinstance(cause, TimeoutError):
+            why = f"it timed out (timeout_s is {self.timeout_s:g})"
+        else:
+            why = repr(cause)
+        if failures >= self.attempts:
+            raise HandlerFailed(
+                f"The handler failed on {_named(event)}, at attempt {failures}: {why}. Nothing of "
+                "it was committed, and it is tried again when the consumer next starts."
+            ) from cause
+        log.warning("The handler failed on %s and will be tried again: %s", _named(event), why)
+        await asyncio.sleep(min(0.1 * 2 ** min(failures - 1, 10), 30))
+
+
+def _named(event: Accepted) -> str:
+    return f"request {event.request_id!r} (event {event.event_id})"

@@ -1,0 +1,137 @@
+"""Start a sandbox.
+
+Nothing can make stand-ins judge real requests. The topics and the schema have a random name that
+no option or variable changes, and the only configuration that names the stand-ins is deleted as
+soon as the sandbox's own worker has read it.
+"""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from tallygate import Kafka
+from tallygate_ops.loopback_models import serve_on_loopback
+from tallygate_ops.sandbox import stand_ins
+from tallygate_ops.stack import local_stack, spawn
+from tallygate_worker.config import Postgres, read_toml
+from tallygate_worker.errors import Stopped
+from tallygate_worker.kafka.topics import create_topics
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.migrations import migrate
+
+_START_TIMEOUT_S = 120
+_REFUNDS = {"policies": {"refunds": {"bounds": {"USD": ["0", "5000"]}}}}
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    kafka: Kafka
+    """For `tallygate.Client` and `tallygate.consume`."""
+    dsn: str = field(repr=False)
+    """A database for your own tables too."""
+    config_path: Path
+    """For `TALLYGATE_CONFIG`. It names no models, so it cannot start another worker."""
+    log_path: Path
+    _ledger: Ledger = field(repr=False)
+    _portal: BlockingPortal = field(repr=False)
+
+    def add_document(
+        self, document_id: str, rows: Iterable[tuple[str, str, str | Decimal]], unit: str = "USD"
+    ) -> None:
+        """Each row is (row_id, description, amount). For policies without a `source`."""
+        ids, descriptions, amounts = zip(*rows, strict=True)
+        arguments = document_id, ids, descriptions, list(map(str, amounts)), unit
+        self._portal.call(self._ledger.fetch, "add_sandbox_document", *arguments)
+
+
+def _rules(config: str | Path | None) -> dict[str, Any]:
+    """Only policies and queries: every address in the file may be a real one."""
+    tables: Mapping[str, Any] = _REFUNDS
+    if config is not None:
+        read_toml(Path(config))
+        tables = tomlkit.parse(Path(config).read_text(encoding="utf-8-sig"))
+    sources = {
+        name: {"query": source.get("query", "")}
+        for name, source in tables.get("sources", {}).items()
+    }
+    return {"policies": tables.get("policies", {}), "sources": sources}
+
+
+def _write(path: Path, settings: Mapping[str, Any]) -> Path:
+    path.write_text(tomlkit.dumps(settings), encoding="utf-8")
+    return path
+
+
+@contextmanager
+def _worker(config_path: Path, log_path: Path) -> Iterator[None]:
+    command = [sys.executable, "-m", "tallygate_ops", "worker", "--config", str(config_path)]
+    environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("TALLYGATE_")}
+    deadline = time.monotonic() + _START_TIMEOUT_S
+    with (
+        log_path.open("wb") as log,
+        spawn(command, stdout=log, stderr=subprocess.STDOUT, env=environment) as worker,
+    ):
+        while b'"ready"' not in log_path.read_bytes():
+            if worker.poll() is not None or time.monotonic() > deadline:
+                said = log_path.read_text(encoding="utf-8")[-2000:].replace(f"{config_path}: ", "")
+                raise Stopped(f"The sandbox's worker did not start:\n{said}")
+            time.sleep(0.05)
+        config_path.unlink()
+        yield
+
+
+@contextmanager
+def sandbox(
+    config: str | Path | None = None, *, servers: tuple[str, str] | None = None
+) -> Iterator[Sandbox]:
+    """Run Kafka, Postgres, two stand-ins and a worker until the block ends, then delete them.
+
+    `config` is a file to take policies and source queries from; without it there is one policy,
+    `refunds`. `servers` is the `bootstrap_servers` and `dsn` of test servers that are running
+    already. The sandbox's topics and schema are left on those.
+    """
+    rules = _rules(config)
+    name = f"sandbox_{secrets.token_hex(6)}"
+    with ExitStack() as running:
+        folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="tallygate-")))
+        if servers is None:
+            stack = running.enter_context(local_stack(folder, models=False))
+            servers = stack.kafka.bootstrap_servers, stack.postgres.dsn
+        settings = rules | {
+            "kafka": {"bootstrap_servers": servers[0], "topic_prefix": name, "partitions": 2},
+            "postgres": {"dsn": servers[1], "schema": name},
+        }
+        kafka = Kafka.model_validate(settings["kafka"])
+        # A loop of its own, so that it can be used from plain and from async tests alike.
+        portal = running.enter_context(start_blocking_portal())
+        ledger = running.enter_context(
+            portal.wrap_async_context_manager(Ledger(Postgres.model_validate(settings["postgres"])))
+        )
+        portal.call(migrate, ledger)
+        portal.call(create_topics, kafka)
+
+        url = running.enter_context(serve_on_loopback(stand_ins.answer))
+        judging = {
+            "worker": {"http_port": 0, "grace_s": 0, "drain_s": 0},
+            "models": [
+                dict.fromkeys(("name", "family", "model"), model)
+                | {"api": "openai", "base_url": url, "max_concurrency": 8}
+                for model in stand_ins.NAMES
+            ],
+        }
+        log_path = folder / "worker.log"
+        running.enter_context(_worker(_write(folder / "worker.toml", settings | judging), log_path))
+        config_path = _write(folder / "tallygate.toml", settings)
+        yield Sandbox(kafka, servers[1], config_path, log_path, ledger, portal)
