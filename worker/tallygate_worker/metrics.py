@@ -44,3 +44,15 @@ IDENTITY_CHANGES = Counter(
 CONCURRENCY = Gauge(
     "tallygate_model_concurrency_limit", "Calls allowed at once, after backing off.", ["model"]
 )
+
+# The same from every worker, and read by `gauges` at each scrape.
+SHARED_GAUGES = {
+    "tallygate_kafka_backlog": "Offsets of the request topic that are not yet in the ledger.",
+    "tallygate_pending_size": "Requests in the ledger that wait for a decision.",
+    "tallygate_pending_oldest_seconds": "The longest wait, other than of replays and pauses.",
+    "tallygate_outbox_size": "Events that are decided but not yet published.",
+    "tallygate_outbox_oldest_seconds": "How long the oldest of them has waited.",
+    "tallygate_holds_size": "Open holds.",
+    "tallygate_holds_oldest_seconds": "How long the oldest hold has been open.",
+    "tallygate_paused_policies": "Policies that an operator has paused.",
+}

@@ -14,6 +14,7 @@ from tallygate import kafka_clients
 from tallygate_worker import upkeep
 from tallygate_worker.backoff import backoff
 from tallygate_worker.config import Config
+from tallygate_worker.gauges import Gauges
 from tallygate_worker.health import Health
 from tallygate_worker.history import compare_histories
 from tallygate_worker.intake import Intake
@@ -26,6 +27,8 @@ from tallygate_worker.ledger.migrations import check_server, require_migrated
 from tallygate_worker.logs import log
 from tallygate_worker.monitoring import serve_monitoring
 from tallygate_worker.publisher import Publisher
+from tallygate_worker.series import start_at_zero
+from tallygate_worker.tracing import traces
 
 _FLUSH_S = 5
 _LEAVE_S = 2
@@ -44,11 +47,13 @@ async def run_worker(config: Config) -> None:
         ledger = await stack.enter_async_context(Ledger(config.postgres, health))
         worker = _Worker(config, ledger, health)
         loops = await worker.judge.open(stack)
+        start_at_zero(config)
+        stack.enter_context(traces(worker.judge))
         port = stack.enter_context(serve_monitoring(config.worker, health))
         log.info("starting", worker=str(worker.id), http_port=port)
         try:
             async with anyio.create_task_group() as background:
-                for loop in (*loops, worker.judging.serve):
+                for loop in (*loops, worker.judging.serve, Gauges(config).serve):
                     background.start_soon(loop)
                 await worker.run_until(stop)
                 background.cancel_scope.cancel()
