@@ -126,7 +126,7 @@ def _message(name: str, key: str, **headers: str) -> Schema:
     traceparent = {
         "type": "string",
         "pattern": f"^{TRACEPARENT}$",
-        "description": "W3C trace context. A request's is copied to each of its decisions.",
+        "description": "W3C trace context. A request's is copied to each of its events.",
     }
     constants = {header: {"type": "string", "const": value} for header, value in headers.items()}
     return {

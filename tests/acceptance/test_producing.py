@@ -235,12 +235,13 @@ def test_a_kafka_that_is_not_there_is_named(deployment):
             judge(deployment, deployment.request(rows=None))
 
 
-def test_type_version_and_trace_context_are_in_each_decisions_headers(running):
-    requests = [running.request(), running.request(expected="1")]
+def test_type_version_and_trace_context_are_in_each_events_headers(running):
+    *valid, invalid = requests = [running.request(expected=each) for each in ("64.9", "1", "x")]
 
-    with_client(running, lambda client: client.submit_all(requests, traceparent=TRACEPARENT))
+    with_client(running, lambda client: client.submit_all(valid, traceparent=TRACEPARENT))
+    running.send(invalid, headers={"traceparent": TRACEPARENT})
 
-    for request, kind in zip(requests, (b"accepted", b"held"), strict=True):
+    for request, kind in zip(requests, (b"accepted", b"held", b"refused"), strict=True):
         [event] = running.wait_for_events(1, request["request_id"])
         [record] = [record for record, each in running.records if each is event]
         assert dict(record.headers()) == {

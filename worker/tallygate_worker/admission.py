@@ -13,6 +13,7 @@ from aiokafka import ConsumerRecord
 
 from tallygate.events import RefusalReason, Refused
 from tallygate.requests import InvalidRequest, read_request
+from tallygate.trace_context import TRACEPARENT
 from tallygate_worker import metrics
 from tallygate_worker.ledger.database import Ledger, columns
 from tallygate_worker.ledger.decisions import Attempt, event_id
@@ -23,7 +24,7 @@ _CONFLICT = (
     "A request with this id and other content was received before, and stands. "
     "Send a correction under a new request_id."
 )
-_is_traceparent = re.compile(rb"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}").fullmatch
+_is_traceparent = re.compile(TRACEPARENT.encode()).fullmatch
 
 Stretches = Mapping[int, tuple[int, int]]
 """For each partition, the offset at which a batch starts and the one after its last record."""
@@ -42,6 +43,7 @@ class _Refusal:
     event: Refused
     payload_hash: bytes
     key: bytes | None
+    traceparent: str | None
 
 
 def payload_hash(record: ConsumerRecord) -> bytes:
@@ -129,7 +131,7 @@ class Admission:
             offset=record.offset,
         )
         key = request_id.encode() if request_id else record.key and record.key[:_LONGEST_KEY_BYTES]
-        return _Refusal(event, payload_hash(record), key)
+        return _Refusal(event, payload_hash(record), key, traceparent_of(record))
 
     async def _write(
         self,
@@ -171,6 +173,7 @@ class Admission:
             *columns(refused, 7),
             *columns(offsets, 3),
             known,
+            [each.traceparent for each in refusals],
         )
         return result
 

@@ -3,8 +3,8 @@ select partition, next_offset from {schema}.offsets;
 
 -- name: admit
 -- Writes one batch of records: requests ($1-$6), of which the worker $8 claims those marked in $7
--- for $9 seconds, and refusals ($10-$16). Then it moves each partition $17 from offset $18 to $19,
--- but only if
+-- for $9 seconds, and refusals ($10-$16, $21). Then it moves each partition $17 from offset $18 to
+-- $19, but only if
 --   * every request was new, since a known id may be a conflict that still needs its refusal, and
 --   * the ledger had reached $18 and has the requests $20, as it may not after a failover.
 with given as (
@@ -28,8 +28,8 @@ with given as (
     where request_id in (select request_id from admitted)
 ), refusal as (
     select * from unnest($10::integer[], $11::bigint[], $12::bytea[], $13::text[], $14::text[],
-                         $15::bytea[], $16::text[])
-        as r (partition, "offset", payload_hash, request_id, reason, key, event)
+                         $15::bytea[], $16::text[], $21::text[])
+        as r (partition, "offset", payload_hash, request_id, reason, key, event, traceparent)
 ), refused as (
     insert into {schema}.refusals (partition, "offset", payload_hash, request_id, reason, event)
     select partition, "offset", payload_hash, request_id, reason, event
@@ -38,8 +38,8 @@ with given as (
     on conflict do nothing
     returning partition, "offset"
 ), announced as (
-    insert into {schema}.outbox (type, key, event)
-    select 'refused', key, event
+    insert into {schema}.outbox (type, key, traceparent, event)
+    select 'refused', key, traceparent, event
     from refusal join refused using (partition, "offset")
     order by partition, "offset"
 ), reached as (
