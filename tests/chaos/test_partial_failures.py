@@ -1,0 +1,40 @@
+"""Failures that raise no error. Those that take many seconds to notice are in tests/full_size."""
+
+from operator import attrgetter
+
+import anyio
+import pytest
+
+from chaos.proxy import Proxy
+from tallygate import kafka_clients
+
+
+def test_a_write_that_never_reaches_its_commit_does_not_keep_its_locks(deployment):
+    with Proxy(deployment) as proxy:
+        worker = deployment.start_worker()
+        caught = proxy.arm("admit", "midway")
+        deployment.send(request := deployment.request())
+        caught.result(60)  # The row is written and locked, and the session waits for ever.
+
+        assert deployment.wait_for_events(1, request["request_id"])[0]["type"] == "accepted"
+        assert worker.logs("ended the Postgres session of a worker that stopped mid-write")
+
+
+@pytest.mark.parametrize("owner", ["_fetcher._fetch_task", "_coordinator._coordination_task"])
+def test_a_consumer_whose_background_task_ends_is_an_error_and_leaves_no_task(deployment, owner):
+    async def job(kafka):
+        tasks = len(anyio.get_running_tasks())
+        with pytest.raises(kafka_clients.KafkaError):
+            async with kafka_clients.consumer(kafka, group_id=deployment.name) as consumer:
+                consumer.subscribe([kafka.topics.requests])
+                while not consumer.assignment():
+                    await consumer.getmany(timeout_ms=20)
+                attrgetter(owner)(consumer).cancel()
+                with anyio.fail_after(30):
+                    while True:
+                        await consumer.getmany(timeout_ms=20)
+                        kafka_clients.require_alive(consumer)
+        await anyio.sleep(0.3)
+        assert [task.coro for task in anyio.get_running_tasks()][tasks:] == []
+
+    anyio.run(job, deployment.config.kafka)
