@@ -17,6 +17,7 @@ from tallygate.outgoing import Outgoing, Submittable, check
 from tallygate.partitions import TIMEOUT_S, partitions_of, unavailable
 from tallygate.receipts import Receipt
 from tallygate.requests import InvalidRequest
+from tallygate.sending import send
 from tallygate.watching import Watcher
 
 _RECORDS_AT_ONCE = 2000
@@ -124,25 +125,16 @@ class Client:
     ) -> list[Receipt]:
         self._require_open()
         producer = self._producer or await self._connect()
-        trails, sends = [], []
+        trails = [self._watcher.trail_of(request.request_id.encode()) for request in requests]
         try:
             async with asyncio.timeout(self._send_timeout_s):
-                for request in requests:
-                    key = request.request_id.encode()
-                    trails.append(self._watcher.trail_of(key))
-                    sends.append(
-                        await producer.send(self._topic, request.record, key, headers=headers)
-                    )
-                places = [await send for send in sends]
+                places = await send(producer, self._topic, requests, headers)
         except kafka_clients.FAILURES as error:
             # A batch that failed has used up sequence numbers, so this producer is spoilt.
             if self._producer is producer:
                 await self._disconnect()
             raise unavailable(self._kafka, error, _MAYBE_SENT) from error
-        finally:
-            for send in sends:
-                send.cancel()
         return [
-            Receipt(request.request_id, request.request_hash, place.partition, place.offset, trail)
+            Receipt(request.request_id, request.request_hash, *place, trail)
             for request, place, trail in zip(requests, places, trails, strict=True)
         ]

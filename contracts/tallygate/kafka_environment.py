@@ -22,7 +22,8 @@ def kafka_from_environment() -> Kafka:
             table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("kafka", {})
         except (OSError, ValueError) as error:
             raise ValueError(f"cannot read {path}: {error}") from None
-    for name, value in os.environ.items():
+    for variable, value in os.environ.items():
+        name = variable.upper()
         if name.startswith(f"{_PREFIX}_"):
             table[name.removeprefix(f"{_PREFIX}_").lower()] = value
         elif name.startswith(_PREFIX) and name.removeprefix(_PREFIX).lower() in Kafka.model_fields:

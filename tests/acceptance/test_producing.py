@@ -197,6 +197,24 @@ def test_keys_are_partitioned_as_java_does_it(deployment):
     ]
 
 
+def test_each_receipt_names_the_place_of_its_record_whatever_the_sizes(deployment):
+    sizes = [0, 200_000, 0, 330_000, 100_000, 0, 0, 330_000, 10]
+    requests = [deployment.request(None, context="€" * size) for size in sizes]
+
+    receipts = with_client(deployment, lambda client: client.submit_all(requests))
+
+    consumer = confluent_kafka.Consumer(
+        {"bootstrap.servers": deployment.bootstrap_servers, "group.id": deployment.name}
+    )
+    topic = f"{deployment.name}.requests"
+    consumer.assign([confluent_kafka.TopicPartition(topic, number, 0) for number in (0, 1)])
+    records = consumer.consume(len(sizes), 60)
+    consumer.close()
+    assert {r.key().decode(): (r.partition(), r.offset()) for r in records} == {
+        each.request_id: (each.partition, each.offset) for each in receipts
+    }
+
+
 def test_an_invalid_request_is_refused_before_anything_is_sent(deployment):
     good = deployment.request(rows=None)
     unchecked = tallygate.Request(**good).model_copy(update={"expected": 64.9})
