@@ -1,6 +1,7 @@
 """A reply is a claim or it is nothing."""
 
 import json
+from itertools import count
 
 import orjson
 import pytest
@@ -35,6 +36,7 @@ def changed(**changes):
         f"```{TEXT}```",
         changed(basis="Difference", confidence="HIGH"),
     ],
+    ids=count(),
 )
 def test_a_claim_may_be_fenced(reply):
     assert read_claim(reply) == CLAIM
@@ -71,12 +73,13 @@ def test_a_claim_may_be_fenced(reply):
         (changed(basis="cannot_answer", value=None), "value must be a JSON string"),
         ("[" * 100_000, "nested too deeply"),
     ],
-    ids=lambda value: value[-30:].encode("ascii", "replace").decode(),
+    ids=count(),
 )
 def test_anything_off_the_schema_is_no_answer(reply, words):
     with pytest.raises(MalformedClaim, match=words) as raised:
         read_claim(reply)
     assert "secret" not in str(raised.value)
+    assert "None" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +88,7 @@ def test_anything_off_the_schema_is_no_answer(reply, words):
         *("NaN", "sNaN", "-inf", "1_000", "1e3", "1e999999999", "+1", ".5", "5.", " 1", "1\n", ""),
         *("1,000", "$5", "5 USD", "1+1", "\uff11", "\u0661", "\u22121", "1" * 39),
     ],
+    ids=count(),
 )
 def test_a_value_is_fixed_point_ascii(value):
     with pytest.raises(MalformedClaim, match="one decimal number"):

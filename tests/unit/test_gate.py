@@ -1,7 +1,7 @@
 """The gate, reason by reason and at each boundary."""
 
 from decimal import Decimal
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import get_args
 
 import pytest
@@ -9,7 +9,7 @@ import pytest
 from tallygate import Request
 from tallygate.events import HoldReason
 from tallygate_worker.gate import arithmetic
-from tallygate_worker.gate.checks import Evidence, derive, may_be_early, permit, screen
+from tallygate_worker.gate.checks import Evidence, acceptance, derive, may_be_early, permit, screen
 from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.documents import Document, check_document
 from tallygate_worker.gate.policy import Policy
@@ -286,6 +286,7 @@ def test_units_are_exact_and_never_converted():
         (claim("79.80", "r1=39.90 r1=39.90"), "alpha counted row kettle more than once."),
         (claim("0", "r1=39.90", "r1=39.90"), "alpha counted row kettle more than once."),
         (claim(rows="r1=39.00 r3=25.90"), "alpha quoted row kettle as 39.00, not 39.90."),
+        (claim("0", "", "r2=45.00"), "alpha quoted row toaster as 45.00, not 54.00."),
         (claim("14.90", "r1=39.90", "r3=25.00"), "Rows were subtracted, but a sum has none."),
     ],
 )
@@ -311,6 +312,8 @@ def test_scope_all_needs_every_row_that_is_not_zero():
 
 
 def test_a_long_list_of_rows_is_cut_short():
+    assert verdict(claim("0", ""), rows=rows_of(*"12345"), scope="all").detail.endswith("id5.")
+    assert verdict(claim("0", ""), claim()).detail.count("from rows none;") == 1
     assert verdict(claim("1", "r1=1"), rows=rows_of(*"1234567"), scope="all").detail.endswith(
         "id2, id3, id4, id5, id6 and 1 more."
     )
@@ -463,6 +466,34 @@ def test_review_is_for_amounts_over_the_threshold_of_either_sign():
     charge = claim("-70", "r1=-70")
     policy = wide() | {"review_above": {"USD": "64.90"}}
     assert reason(charge, rows=rows_of("-70"), policy=policy) == "needs_review"
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ({"rows": []}, "no rows for document d."),
+        ({"row_count": 4}, "row_count is 4, but the source has 3 rows"),
+        ({"first": claim(basis="cannot_answer")}, "alpha said"),
+        ({"second": claim(confidence="low")}, "beta gave low confidence; the policy needs medium"),
+        ({"changed": Document()}, "The rows changed"),
+        ({"first": claim(basis="rate")}, "a rate, but the request asks for a sum"),
+        ({"first": claim("1.001", "r1=1.001"), "rows": rows_of("1.001")}, "than the 2 decimals"),
+        (
+            {"policy": {"bounds": {"USD": ["1", "2"]}}},
+            "64.90 USD is outside the policy's bounds, 1",
+        ),
+        ({"limit": {"max": "1"}}, "request's inclusive max of 1."),
+        ({"limit": {"min": "99", "inclusive": False}}, "request's exclusive min of 99."),
+        ({"policy": {"review_above": {"USD": "9"}}}, "review amounts over 9."),
+    ],
+    ids=count(),
+)
+def test_a_detail_gives_the_facts(case, words):
+    assert words in verdict(**case).detail
+
+
+def test_an_amount_whose_precision_an_operator_allows_is_not_rounded():
+    assert acceptance(a_request(), Decimal("1.005"), [], []).value == "1.005"
 
 
 def test_mending_each_fault_in_turn_meets_the_reasons_in_their_documented_order():

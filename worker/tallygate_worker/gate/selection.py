@@ -24,8 +24,8 @@ _is_label = re.compile(r"r[0-9]{1,9}").fullmatch
 class Selection:
     """Positions in source order. Equal selections agree, whatever their faults."""
 
-    rows: list[int]
-    minus_rows: list[int]
+    rows: list[int] = field(default_factory=list)
+    minus_rows: list[int] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)
     faults: list[str] = field(default_factory=list, compare=False)
 
@@ -70,7 +70,7 @@ def _positions(quoted: list[QuotedRow], rows: list[Row], selection: Selection) -
 
 
 def select(claim: Claim, rows: list[Row]) -> Selection:
-    selection = Selection([], [])
+    selection = Selection()
     selection.rows = _positions(claim["rows"], rows, selection)
     selection.minus_rows = _positions(claim["minus_rows"], rows, selection)
     named = selection.rows + selection.minus_rows
