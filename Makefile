@@ -3,7 +3,7 @@ MODELS ?= live
 BIN := .venv/bin
 INSTALL := $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
 
-.PHONY: demo test lint mutation constraints
+.PHONY: chaos safeguards resume demo test lint mutation constraints
 
 # CONFIG=file uses that file's [[models]] and downloads none.
 demo: .venv/product
@@ -16,6 +16,13 @@ lint: .venv/tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# ARGS="--seed 7 --requests 20000 --faults 80" repeats or shortens a run.
+chaos: .venv/tools
+	PYTHONPATH=tests $(BIN)/python -m chaos run $(ARGS)
+
+safeguards resume: .venv/tools
+	PYTHONPATH=tests $(BIN)/python -m chaos $@ $(ARGS)
 
 mutation: .venv/tools
 	$(INSTALL) -q mutmut
