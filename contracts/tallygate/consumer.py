@@ -41,7 +41,6 @@ async def consume(
     events_per_transaction: int = 1,
     stop_at_end: bool = False,
     instance_id: str | None = None,
-    pgbouncer: bool = False,
     skip_unreadable: Collection[tuple[int, int]] = (),
 ) -> int:
     """Call `await handler(connection, event)` for each accepted event of `policies`.
@@ -64,9 +63,7 @@ async def consume(
             "attempts and events_per_transaction must be at least 1, and timeout_s above 0 and at "
             "most a day"
         )
-    effects = Effects(
-        handler, name, dsn, schema, pgbouncer, attempts, timeout_s, events_per_transaction
-    )
+    effects = Effects(handler, name, dsn, schema, attempts, timeout_s, events_per_transaction)
     await _Consumer(
         kafka or kafka_from_environment(),
         effects,

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import asyncpg
 
@@ -14,14 +14,9 @@ import tallygate_sql
 from tallygate import trace_context
 from tallygate.errors import HandlerFailed, Unavailable
 from tallygate.events import Accepted
-
-if TYPE_CHECKING:
-    Connection = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
+from tallygate.postgres_clients import FAILURES, Connection, Connector
 
 Handler = Callable[[Connection, Accepted], Awaitable[object]]
-FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 log = logging.getLogger("tallygate")
 
@@ -45,7 +40,6 @@ class Effects:
     name: str
     dsn: str
     schema: str
-    pgbouncer: bool
     attempts: int
     timeout_s: float
     events_per_transaction: int
@@ -53,6 +47,7 @@ class Effects:
     def __post_init__(self) -> None:
         self.handled = 0
         self._sql = tallygate_sql.queries(self.schema)
+        self._connector = Connector(self.dsn, command_timeout=3 * self.timeout_s)
         self._connection: Connection | None = None
         self._failures: dict[str, int] = {}
 
@@ -65,26 +60,17 @@ class Effects:
     async def _connected(self) -> Connection:
         if self._connection is None:
             try:
-                self._connection = await asyncpg.connect(
-                    self.dsn,
-                    timeout=10,
-                    command_timeout=3 * self.timeout_s,
-                    statement_cache_size=0 if self.pgbouncer else 100,
-                )
+                self._connection = await self._connector.connect()
             except FAILURES as error:
-                if not isinstance(error, ValueError):
-                    raise PostgresDown from error
-            except ValueError:
-                pass
-            if self._connection is None:
-                # The driver's message would quote the part that it tripped on, often the password.
-                raise ValueError("dsn: is not a valid Postgres URL")
+                raise PostgresDown from error
         return self._connection
 
     async def fetch(self, query: str, *arguments: Any) -> list[asyncpg.Record]:
         connection = await self._connected()
         try:
-            return await connection.fetch(self._sql[query], *arguments)
+            # Outside one, a pooler may prepare the statement on one server and run it on another.
+            async with connection.transaction():
+                return await connection.fetch(self._sql[query], *arguments)
         except FAILURES as error:
             raise PostgresDown from error
 

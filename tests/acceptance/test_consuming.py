@@ -250,5 +250,5 @@ def test_a_consumer_that_is_set_up_wrongly_says_so_at_once(shop):
         consume(shop, schema="missing")
     with pytest.raises(ValueError, match="policies: must be a list"):
         consume(shop, policies="refunds")
-    with pytest.raises(ValueError, match=r"^dsn: is not a valid Postgres URL$"):
+    with pytest.raises(ValueError, match=r"^dsn: not a valid Postgres URL(?!.*secret)"):
         consume(shop, dsn="postgresql://me:secret@127.0.0.1:secret/shop")

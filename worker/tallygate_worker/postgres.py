@@ -2,27 +2,19 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
 import asyncpg
 from pydantic import SecretStr
 
-import tallygate_sql
+from tallygate.postgres_clients import FAILURES, BadDsn, Connection, Connector
 from tallygate_worker.errors import BadConfig
 
-if TYPE_CHECKING:
-    Connection = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
+__all__ = ["FAILURES", "Connection", "Connections", "cause_of"]
 
-FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-"""All that a call to Postgres can raise when the server is down or refuses it."""
-
-_CONNECT_TIMEOUT_S = 5
 # A cached plan that was made while a table was tiny scans all of it once it has grown, until the
 # next ANALYZE. Queue tables grow a thousandfold in a burst, so plans are not kept for long.
 _PLAN_LIFETIME_S = 2
-_BACKEND_PID = tallygate_sql.queries("")["backend_pid"]
 
 
 def cause_of(error: BaseException) -> str:
@@ -44,15 +36,13 @@ class Connections:
         timeout_s: float | None,
         application: str = "tallygate",
     ) -> None:
-        self._dsn = dsn
         self._idle: list[Connection] = []
-        self._pooled = False
-        self._options: dict[str, Any] = {
-            "timeout": _CONNECT_TIMEOUT_S,
-            "command_timeout": timeout_s,
-            "max_cached_statement_lifetime": _PLAN_LIFETIME_S,
-            "server_settings": {"application_name": application},
-        }
+        self._connector = Connector(
+            dsn.get_secret_value(),
+            command_timeout=timeout_s,
+            max_cached_statement_lifetime=_PLAN_LIFETIME_S,
+            server_settings={"application_name": application},
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,42 +58,10 @@ class Connections:
         while self._idle:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
-        if not self._pooled:
-            connection = await self._connect(statement_cache_size=100)
-            try:
-                statement = await connection.prepare(
-                    _BACKEND_PID, name="", timeout=_CONNECT_TIMEOUT_S
-                )
-                direct = (
-                    await statement.fetchval(timeout=_CONNECT_TIMEOUT_S)
-                    == connection.get_server_pid()
-                )
-            except BaseException:
-                connection.terminate()
-                raise
-            if direct:
-                return connection
-            connection.terminate()
-            self._pooled = True
-        # A pooler such as PgBouncer makes up the process id that it announces. Behind one, a named
-        # statement could turn out to be another client's, so none is kept.
-        return await self._connect(statement_cache_size=0)
-
-    async def _connect(self, **options: Any) -> Connection:
-        connection: Connection
         try:
-            connection = await asyncpg.connect(
-                self._dsn.get_secret_value(), **self._options, **options
-            )
-        except OSError:
-            raise
-        except ValueError:
-            # The driver's message would quote the part that it tripped on, often the password.
-            raise BadConfig(
-                "dsn: not a valid Postgres URL. Check its port and options, and percent-encode "
-                "special characters in the password."
-            ) from None
-        return connection
+            return await self._connector.connect()
+        except BadDsn as error:
+            raise BadConfig(str(error)) from None
 
     @asynccontextmanager
     async def lend(self) -> AsyncIterator[Connection]:
