@@ -1,5 +1,9 @@
 """Users' own tables."""
 
+import re
+from decimal import Decimal
+from pathlib import Path
+
 import pytest
 
 from harness.deployment import Deployment, eventually
@@ -140,3 +144,21 @@ def test_doctor_tries_each_source(shop):
     assert "float8" in findings["source floats"]["detail"]
     assert "Row 1 has a NULL amount" in findings["source orders"]["detail"]
     assert findings["source source_rows"]["status"] == "warning"
+
+
+def test_the_manuals_refund_recipe_pays_each_received_unit_its_share(deployment):
+    manual = (Path(__file__).parents[2] / "docs" / "sources.md").read_text()
+    deployment.sql(
+        """create table order_lines as
+           select 7 as order_id, line_no, title, total, discount, quantity, quantity_received,
+                  'USD' as currency
+           from (values (1, 'Mug', 20.00, 10.00, 3, 3), (2, 'Kettle', 80.00, 0, 2, 1),
+                        (3, 'Toaster', 54.00, 0, 1, 0))
+               as line (line_no, title, total, discount, quantity, quantity_received)"""
+    )
+    deployment.sql(re.search(r"create view .*?;", manual, re.DOTALL)[0])
+
+    rows = deployment.sql("select row_id, amount from refundable_units order by line_no, n")
+
+    amounts = map(Decimal, ("3.33", "3.34", "3.33", "40.00"))
+    assert dict(map(tuple, rows)) == dict(zip(("1.1", "1.2", "1.3", "2.1"), amounts, strict=True))

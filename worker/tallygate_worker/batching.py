@@ -1,11 +1,15 @@
 """Let concurrent requests share one statement and one commit."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, NoReturn, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# Hundreds of the largest documents together would pass the size of a Postgres message.
+_MOST_CHARACTERS = 8_000_000
 
 
 class MemberAtFault(Exception):
@@ -24,12 +28,13 @@ class Batcher(Generic[Item, Result]):
     ) -> None:
         self.limit = limit
         self._run = run
-        self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
+        self._waiting: deque[tuple[Item, asyncio.Future[Result], int]] = deque()
         self._submitted = asyncio.Event()
 
-    def submit(self, item: Item) -> asyncio.Future[Result]:
+    def submit(self, item: Item, characters: int = 0) -> asyncio.Future[Result]:
+        """`characters` is roughly how much text the item adds to a statement."""
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.append((item, result))
+        self._waiting.append((item, result, characters))
         self._submitted.set()
         return result
 
@@ -37,9 +42,17 @@ class Batcher(Generic[Item, Result]):
         while True:
             await self._submitted.wait()
             self._submitted.clear()
-            while batch := self._waiting[: self.limit]:
-                del self._waiting[: len(batch)]
-                await self._settle(batch)
+            while self._waiting:
+                await self._settle(self._take())
+
+    def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
+        batch: list[tuple[Item, asyncio.Future[Result]]] = []
+        size = 0
+        while self._waiting and len(batch) < self.limit and size < _MOST_CHARACTERS:
+            item, result, characters = self._waiting.popleft()
+            batch.append((item, result))
+            size += characters
+        return batch
 
     async def _settle(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:

@@ -144,7 +144,8 @@ class Judge:
             metrics.CACHE_HITS.labels(asker.name).inc()
             return cached
         answer, calls = await asker.ask(text, attempt.request.request_id)
-        return await self._remember.submit(answers.Asked(attempt, key, answer, calls))
+        characters = sum(len(call.reply) for call in calls)
+        return await self._remember.submit(answers.Asked(attempt, key, answer, calls), characters)
 
     async def _record(self, attempt: Attempt, verdict: Verdict, evidence: Evidence) -> Outcome:
         pipeline = self.pipeline(attempt.request.policy)
@@ -156,5 +157,7 @@ class Judge:
             pipeline_version=pipeline.version,
             final=isinstance(verdict, Hold) and bool(policy and verdict.reason in policy.reject_on),
         )
-        written = await self._write.submit(Decision(event, attempt.traceparent, evidence, policy))
-        return event if written else None
+        # A row is in the evidence, in both claims, in the event and among the spent rows.
+        characters = sum([len(row[1]) + 200 for row in evidence.document.rows])
+        decision = Decision(event, attempt.traceparent, evidence, policy)
+        return event if await self._write.submit(decision, characters) else None

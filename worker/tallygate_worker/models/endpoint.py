@@ -94,7 +94,7 @@ class Endpoint:
                 await self.breaker.open_for_calls.wait()
             await self.slots.acquire(first=canary)
             try:
-                sent_at = await self._departure()
+                sent_at = await self._departure(first=canary)
                 if canary or not self.breaker.paused:
                     result, call = await self.caller.send(body, call_id)
                     self._learn(result, sent_at, canary=canary)
@@ -102,9 +102,9 @@ class Endpoint:
             finally:
                 self.slots.release()
 
-    async def _departure(self) -> float:
+    async def _departure(self, *, first: bool) -> float:
         now = time.monotonic()
-        while (departure := self._pace.book(now)) > now:
+        while (departure := self._pace.book(now, first=first)) > now:
             await anyio.sleep(departure - now)
             now = max(departure, time.monotonic())
             if now >= self._pace.resume_at:

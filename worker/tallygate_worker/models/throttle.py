@@ -21,10 +21,10 @@ class Pace:
         self._cut_at = 0.0
         self._cuts_in_a_row = 0
 
-    def book(self, now: float) -> float:
-        """Take the next departure, and give its time."""
-        departure = max(now, self.resume_at, self._next_departure)
-        self._next_departure = departure + self._gap_s
+    def book(self, now: float, *, first: bool = False) -> float:
+        """Take the next departure, or one before all that are booked, and give its time."""
+        departure = max(now, self.resume_at, 0 if first else self._next_departure)
+        self._next_departure = max(departure, self._next_departure) + self._gap_s
         return departure
 
     def completed(self) -> None:

@@ -1,0 +1,38 @@
+"""Concurrent items share a batch, within its limits, and one bad item fails alone."""
+
+import asyncio
+
+from tallygate_worker.batching import Batcher, MemberAtFault
+
+
+def run(items, characters=0, **options):
+    batches = []
+
+    async def double(batch):
+        batches.append(batch)
+        if 13 in batch:
+            raise MemberAtFault
+        return [2 * item for item in batch]
+
+    async def job():
+        batcher = Batcher(double, **options)
+        serving = asyncio.create_task(batcher.serve())
+        submitted = [batcher.submit(item, characters) for item in items]
+        results = await asyncio.gather(*submitted, return_exceptions=True)
+        serving.cancel()
+        return results
+
+    return asyncio.run(job()), batches
+
+
+def test_a_batch_is_limited_by_count_and_by_size():
+    assert run(range(5), limit=3) == ([0, 2, 4, 6, 8], [[0, 1, 2], [3, 4]])
+    assert run(range(3), characters=5_000_000)[1] == [[0, 1], [2]]
+
+
+def test_only_the_member_at_fault_fails():
+    results, batches = run(range(64))
+
+    assert isinstance(results.pop(13), MemberAtFault)
+    assert results == [2 * item for item in range(64) if item != 13]
+    assert len(batches) == 13
