@@ -198,6 +198,7 @@ def test_a_file_as_people_save_it_gives_the_same_amounts(content):
         ('{"amount": 1e999}\n', ["line 1", "not an amount"]),
         ('{"amount": "1,234"}\n', ["line 1", "--decimal-mark"]),
         ('{"amount": 1}\n' * 500 + '{"amount": 1, "unit": "EUR"}\n', ["line 501", "'unit'"]),
+        ('{"amount": 1.5}\n' * 500 + '{"amount": "1,234"}\n', ["line 501", "--decimal-mark"]),
         ('[\n {"amount": 1}\n]\n', ["line 1", "JSON Lines"]),
         (HEAD + "x" * 1_000_000, ["line 2", "characters"]),
     ],

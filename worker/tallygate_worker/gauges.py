@@ -12,10 +12,9 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from tallygate import kafka_clients
-from tallygate.partitions import partitions_of
 from tallygate_worker import metrics
 from tallygate_worker.config import Config
+from tallygate_worker.kafka.extents import read_extents
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.logs import log
 
@@ -82,11 +81,10 @@ class Gauges(Collector):
         return values
 
     async def _read_kafka(self) -> dict[str, float]:
-        async with kafka_clients.consumer(self._kafka) as consumer:
-            topic = self._kafka.topics.requests
-            partitions = await partitions_of(self._kafka, consumer._client, topic)
-            oldest = await consumer.beginning_offsets(partitions)
-            ends = await consumer.end_offsets(partitions)
+        extents = await read_extents(self._kafka, [self._kafka.topics.requests], stable=True)
         reached = {row[0]: row[1] for row in await self._ledger.fetch("offsets")}
-        unread = (ends[p] - max(oldest[p], reached.get(p.partition, 0)) for p in partitions)
-        return {"tallygate_kafka_backlog": sum(max(0, count) for count in unread)}
+        unread = (
+            range(max(offsets.start, reached.get(each.partition, 0)), offsets.stop)
+            for each, offsets in extents.items()
+        )
+        return {"tallygate_kafka_backlog": sum(map(len, unread))}

@@ -19,6 +19,7 @@ from tallygate_ops.loading.notation import (
 from tallygate_ops.loading.options import Options
 from tallygate_ops.loading.table import Table
 
+_is_plain = re.compile(r"-?[1-9][0-9]{0,18}(\.[0-9]{1,19})?").fullmatch
 _has_exponent = re.compile(r"[0-9][eE][+-]?[0-9]").search
 
 
@@ -38,8 +39,13 @@ class AmountReader:
         self._saw_the_word = False
         self._lean: Counter[str] = Counter()  # For each sign word, negative rows less the others.
         self._mark, self._why = options.decimal_mark, "--decimal-mark says"
-        if self._mark is None and (proof := proven_mark(self._every_cell(table))):
+        # JSON numbers need no proof, and looking for one would read the whole file twice.
+        numbers = all(isinstance(row[i], Number) for row in table.sample for i in self._indexes)
+        if not self._mark and not numbers and (proof := proven_mark(self._every_cell(table))):
             self._mark, self._why = proof[1], f"line {proof[0]} shows"
+        # Most files need none of what follows, and are read in half the time without it.
+        has_points = self._mark == "." or (self._mark is None and self._is_json)
+        self._is_simple = has_points and columns.minus is None and columns.sign is None
 
     def _every_cell(self, table: Table) -> Iterator[tuple[int, str]]:
         for line, cells in table.records():
@@ -51,6 +57,9 @@ class AmountReader:
 
     def read(self, cells: list[str]) -> tuple[str, tuple[str, ...]]:
         """The amount in fixed point, and whatever speaks of its currency."""
+        index = self._columns.amount
+        if self._is_simple and _is_plain(cell := cells[index]):
+            return cell, self._currencies[index]
         if len(self._indexes) == 1:
             return self._read(cells, self._indexes[0])
         read = [self._read(cells, index) for index in self._indexes if cells[index]]
@@ -143,7 +152,9 @@ class AmountReader:
                 f"{quote(cell)} does not fit the decimal mark {mark!r}, which {self._why} the "
                 "file to use"
             )
-        if point != comma or not point:
+        if not point or not comma:
+            raise BadRow(f"{quote(cell)} is text among JSON numbers. Give its --decimal-mark.")
+        if point != comma:
             raise BadRow(
                 f"{quote(cell)} is ambiguous, and no other amount settles it. Give --decimal-mark "
                 f"'.' to read it as {point}, or --decimal-mark ',' to read it as {comma}."

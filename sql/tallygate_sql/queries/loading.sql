@@ -102,7 +102,7 @@ order by document_id, place;
 
 -- name: hold_decisions_still
 -- Workers wait from here to the commit, so neither a queue for the lock nor a frozen loader may
--- last. The update waits for any approval that is being written.
+-- last. The lock also waits for any approval that is being written.
 set local lock_timeout = '3s';
 set local idle_in_transaction_session_timeout = '5s';
 select {schema}.lock_pending();
