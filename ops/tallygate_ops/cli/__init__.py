@@ -2,7 +2,20 @@
 
 import click
 
-from tallygate_ops.cli import holds, load, local, recover, sandbox, setup, submit
+from tallygate_ops.cli import (
+    console,
+    decisions,
+    erasure,
+    holds,
+    load,
+    local,
+    pausing,
+    recover,
+    refusals,
+    sandbox,
+    setup,
+    submit,
+)
 from tallygate_ops.cli.shell import config_option
 
 
@@ -22,6 +35,17 @@ for command in (
     setup.migrate,
     setup.worker,
     holds.holds,
+    refusals.refusals,
+    decisions.decisions,
+    decisions.actions,
+    decisions.audit,
+    pausing.status,
+    pausing.pause,
+    pausing.resume,
+    erasure.erase,
+    erasure.prune,
+    console.console,
+    console.operators,
     load.load,
     submit.submit,
     recover.recover,

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import csv
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tallygate_ops.cli.operating import filtered, limit_option, signed, summary_option, with_ledger
+from tallygate_ops.cli.operating import (
+    filtered,
+    limit_option,
+    say,
+    signed,
+    summary_option,
+    with_ledger,
+)
 from tallygate_ops.cli.shell import config_option, json_option, print_json
 
 if TYPE_CHECKING:
+    from tallygate_ops.operators.acting import Signature
     from tallygate_ops.operators.filters import Filter
     from tallygate_worker.config import Config
     from tallygate_worker.ledger.database import Ledger
@@ -49,7 +59,7 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
 
     async def show(_: Config, ledger: Ledger) -> None:
         await print_pages(
-            stream_holds(ledger, wanted),
+            lambda page: stream_holds(ledger, wanted, page=page),
             ["held (UTC)", "request", ">attempt", "policy", "reason", "detail"],
             lambda h: (h.held_at, h.request_id, h.attempt, h.policy, h.reason, h.detail),
             limit=limit,
@@ -115,6 +125,96 @@ def replay(request_ids: tuple[str, ...], wanted: Filter, everything: bool, **opt
             plan_ids(ledger, request_ids) if request_ids else plan_matching(ledger, wanted)
         )
         return await ReplayCommand(**options).run(ledger, plan)
+
+    if not with_ledger(job):
+        raise SystemExit(1)
+
+
+def _row_ids(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    try:
+        return [row_id for line in csv.reader(given, skipinitialspace=True) for row_id in line]
+    except csv.Error as error:
+        raise click.BadParameter(str(error)) from None
+
+
+_attempt_option = click.option(
+    "--attempt", type=click.IntRange(min=1), help="The attempt that you reviewed."
+)
+
+
+@holds.command()
+@config_option
+@json_option
+@click.argument("request_id", metavar="ID")
+@click.option(
+    "--rows",
+    required=True,
+    multiple=True,
+    callback=_row_ids,
+    metavar="A,B",
+    help='Source row ids. Put "double quotes" round one that has a comma.',
+)
+@click.option("--minus-rows", multiple=True, callback=_row_ids, metavar="C", help="To subtract.")
+@_attempt_option
+@click.option(
+    "--override", "overrides", multiple=True, metavar="REASON", help="Pass this failing rule."
+)
+@signed
+def approve(
+    request_id: str, attempt: int | None, by: Signature, as_json: bool, **chosen: list[str]
+) -> None:
+    """Accept the total of the rows that you name. Code computes it and applies the rules."""
+    from tallygate_ops.operators import review
+    from tallygate_ops.operators.acting import NotDone
+    from tallygate_ops.operators.weighing import OVERRIDABLE, Choice
+
+    async def job(config: Config, ledger: Ledger) -> review.Approval:
+        try:
+            return await review.approve(
+                config, ledger, request_id, Choice(**chosen), by, attempt=attempt
+            )
+        except review.RuleBroken as error:
+            reasons = dict.fromkeys(hold.reason for hold in error.obstacles)
+            if not reasons.keys() <= set(OVERRIDABLE):
+                raise
+            flags = " ".join(f"--override {reason}" for reason in reasons)
+            raise NotDone(f"{error} To approve it all the same, add {flags}.") from None
+
+    approval = with_ledger(job)
+    amount = f"{approval.total.value} {approval.unit}"
+    if approval.event and as_json:
+        print_json(dict(approval.event))
+    elif approval.event:
+        say(f"Accepted {request_id}: {amount}.")
+    elif as_json:
+        print_json({"type": "proposed", "request_id": request_id} | asdict(approval.total))
+    else:
+        say(f"Proposed {amount} for {request_id}. A second operator must approve the same rows.")
+
+
+@holds.command()
+@config_option
+@json_option
+@click.argument("request_ids", metavar="ID...", nargs=-1, required=True)
+@_attempt_option
+@signed
+def reject(request_ids: tuple[str, ...], attempt: int | None, by: Signature, as_json: bool) -> None:
+    """Close holds without an amount. It is final."""
+    from tallygate_ops.operators import review
+    from tallygate_ops.operators.acting import NotDone
+
+    async def job(config: Config, ledger: Ledger) -> bool:
+        by.require_note("to reject")
+        all_done = True
+        for request_id in dict.fromkeys(request_ids):
+            try:
+                event = await review.reject(config, ledger, request_id, by, attempt=attempt)
+            except NotDone as error:
+                say(f"Error: {error}", err=True)
+                all_done = False
+            else:
+                print_json(dict(event)) if as_json else say(f"Rejected {request_id}.")
+        return all_done
 
     if not with_ledger(job):
         raise SystemExit(1)

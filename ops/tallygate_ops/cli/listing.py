@@ -1,18 +1,32 @@
-"""Print tables and lists. Every cell is shown as text, whatever it holds."""
+"""Print tables, lists and progress. Every cell is shown as text, whatever it holds."""
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators.printable import one_line
+from tallygate_ops.operators.queue import PAGE
 
 _ON_A_SCREEN = 50
+
+
+def progress_bar() -> Progress:
+    """On standard error, and only on a terminal."""
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not sys.stderr.isatty(),
+    )
 
 
 def cell(value: object) -> str:
@@ -37,20 +51,21 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 async def print_pages(
-    pages: AsyncIterator[list[Any]],
+    pages: Callable[[int], AsyncIterator[list[Any]]],
     headings: Sequence[str],
     cells: Callable[[Any], Sequence[object]],
     *,
     limit: int | None,
     as_json: bool,
-    fields: Callable[[Any], object] = asdict,
+    fields: Callable[[Any], object] = lambda item: item,
     nothing: str,
 ) -> None:
+    """`pages` is given the size of a page."""
     if limit is None:
         limit = 0 if as_json else _ON_A_SCREEN
     room = limit or sys.maxsize
     empty = True
-    async for page in pages:
+    async for page in pages(min(room + 1, PAGE)):
         empty = False
         if as_json:
             for item in page[:room]:
@@ -58,7 +73,7 @@ async def print_pages(
         elif room:
             print_table(headings, map(cells, page[:room]))
         if len(page) > room:
-            click.echo("There are more: use --limit, a filter or --summary.", err=True)
+            click.echo("There are more: raise --limit, or filter.", err=True)
             return
         room -= len(page)
     if empty and not as_json:

@@ -10,7 +10,7 @@ import click
 
 from tallygate_ops.cli.shell import plain_errors, run
 from tallygate_ops.operators.filters import Filter, read_moment
-from tallygate_ops.operators.printable import printable
+from tallygate_ops.operators.printable import one_line
 
 if TYPE_CHECKING:
     from tallygate_worker.config import Config
@@ -37,7 +37,7 @@ def with_ledger(job: Callable[[Config, Ledger], Awaitable[T]]) -> T:
                     "UTF-8 and that numbers are in range."
                 ) from None
             except Stopped as error:  # It may name a row, and a row's id can be anything.
-                raise Stopped(printable(str(error))) from None
+                raise Stopped(one_line(str(error))) from None
 
     return run(opened)
 
@@ -102,3 +102,7 @@ limit_option = click.option(
     help="At most this many; 0 for all.  [default: 50, or all with --json]",
 )
 summary_option = click.option("--summary", is_flag=True, help="Count by reason instead.")
+
+
+def say(sentence: str, *, err: bool = False) -> None:
+    click.echo(one_line(sentence), err=err)

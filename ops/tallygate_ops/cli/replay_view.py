@@ -1,33 +1,19 @@
 """Run a replay from a terminal: its plan, its progress and its outcome."""
 
-import sys
 from collections import Counter
 from contextlib import aclosing
 from dataclasses import dataclass
 
 import anyio
 import click
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
+from tallygate_ops.cli.listing import progress_bar
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators.acting import Signature
 from tallygate_ops.operators.printable import one_line
 from tallygate_ops.operators.replay import Attempts, Outcomes, Plan, follow, start_replays
 from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.ledger.database import Ledger
-
-
-def progress_bar() -> Progress:
-    """On standard error, and only on a terminal."""
-    return Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    )
 
 
 def _by_reason(reasons: Counter[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -81,4 +82,6 @@ def print_json(value: Any) -> None:
     """One line of JSON Lines, with numbers exact."""
     from tallygate import exact_json
 
-    sys.stdout.buffer.write(exact_json.dumps(value) + b"\n")
+    # JSON allows these controls unescaped, but a terminal would obey them.
+    line = re.sub(rb"\xc2([\x80-\x9f])", lambda c: b"\\u%04x" % ord(c[1]), exact_json.dumps(value))
+    sys.stdout.buffer.write(line + b"\n")

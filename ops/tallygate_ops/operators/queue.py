@@ -49,11 +49,13 @@ async def list_holds(
     return holds
 
 
-async def stream_holds(ledger: Ledger, wanted: Filter) -> AsyncIterator[list[OpenHold]]:
+async def stream_holds(
+    ledger: Ledger, wanted: Filter, *, page: int = PAGE
+) -> AsyncIterator[list[OpenHold]]:
     after = START
-    while page := await list_holds(ledger, wanted, limit=PAGE, after=after):
-        yield page
-        after = page[-1].place
+    while holds := await list_holds(ledger, wanted, limit=page, after=after):
+        yield holds
+        after = holds[-1].place
 
 
 async def count_holds(ledger: Ledger, wanted: Filter) -> list[ReasonCount]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal, cast
 
 from tallygate import Accepted, Held, Rejected, Request, read_event, read_request
@@ -45,6 +46,12 @@ class Reading:
     minus_rows: list[str]
     faults: list[str]
     recomputed: str | None
+
+    @property
+    def adds_up(self) -> bool:
+        if self.claim is None or self.recomputed is None:
+            return False
+        return Decimal(self.claim["value"]) == Decimal(self.recomputed)
 
     def marks(self) -> dict[str, str]:
         return marks(self.rows, self.minus_rows)

@@ -25,8 +25,6 @@ class Transcript:
     attempt: int
     system: str
     task: str
-    repair: str
-    """What a model is told after a malformed reply, with that call's `result` as `{error}`."""
     exchanges: list[Exchange]
 
 
@@ -48,9 +46,5 @@ async def load_transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
             Exchange(model["name"], model, calls.get((attempt, model["name"]), []))
             for model in contents["models"]
         ]
-        transcripts.append(
-            Transcript(
-                attempt, prompt.system, prompt.render(task), prompt.lines["repair"], exchanges
-            )
-        )
+        transcripts.append(Transcript(attempt, prompt.system, prompt.render(task), exchanges))
     return transcripts

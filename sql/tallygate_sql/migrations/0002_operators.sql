@@ -53,7 +53,8 @@ create table {schema}.tallies (
 ) with (fillfactor = 70);
 
 -- Each transaction counts in the first slot that no other is using, so none waits for another.
-create function {schema}.tally() returns trigger language plpgsql as $$
+create function {schema}.tally() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
     free integer := 0;
 begin
@@ -62,8 +63,8 @@ begin
     end loop;
     insert into {schema}.tallies as tally
     select date_trunc('hour', decided_at, 'UTC'), policy, pipeline_version, type,
-           coalesce(reason, ''), free, count(*)
-    from written
+           coalesce(reason, ''), free, case tg_op when 'INSERT' then count(*) else -count(*) end
+    from changed
     group by 1, 2, 3, 4, 5
     on conflict (hour, policy, pipeline_version, type, reason, slot)
         do update set decisions = tally.decisions + excluded.decisions;
@@ -71,7 +72,44 @@ begin
 end
 $$;
 create trigger tally after insert on {schema}.decisions
-    referencing new table as written for each statement execute function {schema}.tally();
+    referencing new table as changed for each statement execute function {schema}.tally();
+-- A recovery withdraws unpublished decisions that contradict the topics.
+create trigger untally after delete on {schema}.decisions
+    referencing old table as changed for each statement execute function {schema}.tally();
+
+-- Likewise for decisions. The hours at either end may be only partly within the filter.
+create function {schema}.matching_tallies(
+    reasons text[], policy text, pipeline_version text, since timestamptz, until timestamptz,
+    type text
+) returns setof {schema}.tallies language sql stable as $$
+    select * from {schema}.tallies
+    where ($1 is null or reason = any($1))
+      and ($2 is null or tallies.policy = $2)
+      and ($3 is null or tallies.pipeline_version = $3)
+      and hour > $4 - interval '1 hour' and hour < $5
+      and ($6 is null or tallies.type = $6)
+$$;
+
+create function {schema}.decisions_of_kind(
+    policy text, pipeline_version text, type text, reason text, since timestamptz, until timestamptz
+) returns setof {schema}.decisions language sql stable as $$
+    select * from {schema}.decisions d
+    where d.policy = $1 and d.pipeline_version collate "C" = $2 and d.type collate "C" = $3
+      and coalesce(d.reason, '') collate "C" = $4 and decided_at >= $5 and decided_at < $6
+$$;
+
+create function {schema}.decisions_of_document(
+    reasons text[], policy text, document_id text, pipeline_version text,
+    since timestamptz, until timestamptz, type text
+) returns setof {schema}.decisions language sql stable as $$
+    select * from {schema}.decisions d
+    where request_id in (select request_id from {schema}.requests r where r.document_id = $3)
+      and ($1 is null or reason = any($1))
+      and ($2 is null or d.policy = $2)
+      and ($4 is null or d.pipeline_version = $4)
+      and decided_at >= $5 and decided_at < $6
+      and ($7 is null or d.type = $7)
+$$;
 
 -- Tokens and cookies are random, and only their SHA-256 is kept.
 create table {schema}.operators (

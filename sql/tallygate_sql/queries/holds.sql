@@ -110,3 +110,92 @@ left join lateral (
 
 -- name: live_workers
 select status from {schema}.workers where seen_at > now() - interval '10 seconds';
+
+-- name: share_pending
+-- `load --replace` locks this table and then holds. Taking them in that order cannot deadlock.
+lock table {schema}.pending in row exclusive mode;
+
+-- name: lock_hold
+-- Until the transaction ends, nobody else can approve, reject or replay it.
+select source_replaced from {schema}.holds where request_id = $1 and attempt = $2 for update;
+
+-- name: reopen_attempt
+-- Lets `decide` close the attempt. Both are in one transaction, so no worker sees the row.
+with left_the_queue as (
+    delete from {schema}.holds where request_id = $1 returning request_id, attempt
+)
+insert into {schema}.pending (request_id, attempt) table left_the_queue;
+
+-- name: mark_proposed
+update {schema}.holds set proposed_by = $2 where request_id = $1;
+
+-- name: paused_policies
+select policy, paused_at, last.operator, last.note
+from {schema}.paused_policies
+left join lateral (
+    select operator, note from {schema}.actions
+    where request_id is null and action = 'pause' and details::json ->> 'policy' = policy
+    order by action_id desc
+    limit 1
+) last on true
+order by policy;
+
+-- name: policy_has_decisions
+select exists (select from {schema}.decisions where policy = $1);
+
+-- name: pause_policy
+insert into {schema}.paused_policies (policy) values ($1) on conflict do nothing returning true;
+
+-- name: outwait_accepts
+-- Waits for each `decide` that read the table before the pause was committed.
+do $$
+begin
+    set local lock_timeout = '2s';
+    lock table {schema}.paused_policies in access exclusive mode;
+exception when lock_not_available then
+    null; -- A backup is reading the table, and two seconds were long enough for the others.
+end
+$$;
+
+-- name: unpause_policy
+delete from {schema}.paused_policies where policy = $1 returning true;
+
+-- name: unpark
+with ready as (
+    update {schema}.pending set ready_at = since
+    from {schema}.requests
+    where requests.request_id = pending.request_id and policy = $1 and ready_at = 'infinity'
+    returning 1
+)
+select count(*) from ready;
+
+-- name: open_refusals
+select partition, "offset", refused_at, dismissed_at, event
+from {schema}.refusals
+where ($1 or dismissed_at is null) and ($2::text is null or reason = $2)
+  and refused_at >= $3 and (refused_at, partition, "offset") > ($3, $4, $5)
+order by refused_at, partition, "offset"
+limit $6;
+
+-- name: count_refusals
+select count(*) from {schema}.refusals where dismissed_at is null;
+
+-- name: unknown_refusals
+select * from unnest($1::integer[], $2::bigint[]) as given (partition, "offset")
+where not exists (select from {schema}.refusals r
+                  where (r.partition, r."offset") = (given.partition, given."offset"));
+
+-- name: dismiss_refusals
+-- Those at the places $1 and $2, or all if these are null.
+with dismissed as (
+    update {schema}.refusals set dismissed_at = now()
+    where dismissed_at is null and ($3::text is null or reason = $3)
+      and ($1::integer[] is null
+           or (partition, "offset") in (select * from unnest($1, $2::bigint[])))
+    returning partition, "offset"
+), recorded as (
+    insert into {schema}.actions (operator, via, note, action, details)
+    select $4, $5, $6, 'dismiss', json_build_object('record', partition || ':' || "offset")
+    from dismissed
+)
+select count(*) from dismissed;

@@ -1,0 +1,103 @@
+"""Commands that remove text from the ledger."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from tallygate_ops.cli.operating import (
+    moment_option,
+    say,
+    signed,
+    with_ledger,
+)
+from tallygate_ops.cli.shell import config_option, json_option, print_json
+
+if TYPE_CHECKING:
+    from tallygate_ops.operators.acting import Signature
+    from tallygate_worker.config import Config
+    from tallygate_worker.ledger.database import Ledger
+
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
+
+
+def _print_out_of_reach(places: list[str]) -> None:
+    say("Out of reach:")
+    for place in places:
+        say(f"  - {place}")
+
+
+@click.command()
+@config_option
+@json_option
+@click.option("--document", "document_id", required=True, metavar="ID")
+@click.option("--reject-holds", is_flag=True, help="Reject its open holds first. Needs --note.")
+@_dry_run_option
+@signed
+def erase(document_id: str, by: Signature, as_json: bool, **options: bool) -> None:
+    """Remove a document's text, prompts, replies and cached answers. It cannot be undone.
+
+    Ids, hashes and amounts stay. A request that is still open is left whole, and named.
+    """
+    from dataclasses import asdict
+
+    from tallygate_ops.operators.erasure import Erasure, erase_document, out_of_reach
+    from tallygate_worker.gate.verdicts import listed
+
+    async def job(config: Config, ledger: Ledger) -> tuple[Erasure, list[str]]:
+        done = await erase_document(config, ledger, document_id, by, **options)
+        return done, out_of_reach(config)
+
+    done, places = with_ledger(job)
+    dry_run = options["dry_run"]
+    if as_json:
+        print_json(asdict(done) | {"dry_run": dry_run, "out_of_reach": places})
+    else:
+        if done.rejected:
+            say(f"{'Would reject' if dry_run else 'Rejected'} {listed(done.rejected)}.")
+        say(
+            f"{'Would erase' if dry_run else 'Erased'} the text of requests: {done.erased:,}; "
+            f"of source rows: {done.source_rows:,}."
+        )
+        _print_out_of_reach(places)
+    for request_ids, advice in (
+        (done.held, "held. Settle them or add --reject-holds, and erase again"),
+        (done.pending, "being judged. Erase again once they are closed"),
+    ):
+        if request_ids:
+            say(
+                f"Error: not erased, since they are still {advice}: {listed(request_ids)}", err=True
+            )
+    if done.held or done.pending:
+        raise SystemExit(1)
+
+
+@click.command()
+@config_option
+@json_option
+@moment_option("--older-than", "An age such as 90d, or a date.", required=True)
+@_dry_run_option
+@signed
+def prune(older_than: datetime, dry_run: bool, by: Signature, as_json: bool) -> None:
+    """Erase the text of every request that was closed long enough ago. It cannot be undone."""
+    from tallygate_ops.cli.listing import cell, progress_bar
+    from tallygate_ops.operators import erasure
+
+    async def job(config: Config, ledger: Ledger) -> tuple[int, list[str]]:
+        with progress_bar() as bar:
+            task = bar.add_task("Pruning", total=None)
+            pruned = await erasure.prune(
+                ledger, older_than, by, dry_run=dry_run, on_progress=lambda n: bar.advance(task, n)
+            )
+        kept = "source_rows, which later requests may need: `tallygate erase` clears a document's"
+        return pruned, [kept, *erasure.out_of_reach(config)]
+
+    pruned, places = with_ledger(job)
+    if as_json:
+        print_json({"erased": pruned, "dry_run": dry_run, "out_of_reach": places})
+    else:
+        verb = "Would erase" if dry_run else "Erased"
+        say(f"{verb} the text of requests closed before {cell(older_than)} UTC: {pruned:,}.")
+        _print_out_of_reach(places)

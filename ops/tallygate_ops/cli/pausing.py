@@ -1,0 +1,70 @@
+"""Commands that stop and start a policy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tallygate_ops.cli.operating import (
+    say,
+    signed,
+    with_ledger,
+)
+from tallygate_ops.cli.shell import config_option, json_option, print_json
+
+if TYPE_CHECKING:
+    from tallygate_ops.operators.acting import Signature
+
+
+@click.command()
+@config_option
+@click.argument("policy")
+@signed
+def pause(policy: str, by: Signature) -> None:
+    """Accept nothing under a policy. Its requests wait in the ledger; others go on."""
+    from tallygate_ops.operators import pausing
+
+    was_running = with_ledger(lambda config, ledger: pausing.pause(config, ledger, policy, by))
+    say(f"Paused {policy}." if was_running else f"{policy} was already paused.")
+
+
+@click.command()
+@config_option
+@click.argument("policy")
+@signed
+def resume(policy: str, by: Signature) -> None:
+    """Judge a paused policy's requests again."""
+    from tallygate_ops.operators import pausing
+
+    waiting = with_ledger(lambda config, ledger: pausing.resume(config, ledger, policy, by))
+    say(
+        f"{policy} was not paused."
+        if waiting is None
+        else f"Resumed {policy}. Requests that were waiting: {waiting:,}."
+    )
+
+
+@click.command()
+@config_option
+@json_option
+def status(as_json: bool) -> None:
+    """Show the queue, the workers, and what is paused or waited for."""
+    from tallygate_ops.cli.listing import cell
+    from tallygate_ops.operators.overview import load_overview
+
+    overview = with_ledger(lambda _, ledger: load_overview(ledger))
+    if as_json:
+        print_json(overview)
+        return
+    oldest = overview.oldest
+    since = f", the oldest ({oldest.request_id}) since {cell(oldest.held_at)} UTC" if oldest else ""
+    say(f"Open holds: {overview.holds:,}{since}")
+    say(f"Refused records: {overview.refusals:,}")
+    say("Pending: {live:,} live, {replays:,} replays, {parked:,} paused".format(**overview.pending))
+    say(f"Workers: {overview.workers}")
+    for service, cause in overview.waiting.items():
+        say(f"Waiting for {service}: {cause}")
+    for each in overview.pauses:
+        note = f": {each.note}" if each.note else ""
+        say(f"Policy {each.policy} paused by {each.operator} at {cell(each.paused_at)} UTC{note}")

@@ -1,0 +1,78 @@
+"""`tallygate refusals`: records that never became requests."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tallygate_ops.cli.operating import (
+    limit_option,
+    say,
+    signed,
+    with_ledger,
+)
+from tallygate_ops.cli.shell import config_option, json_option
+
+if TYPE_CHECKING:
+    from tallygate_ops.operators.acting import Signature
+
+_reason_option = click.option(
+    "--reason", type=click.Choice(["invalid_request", "request_conflict"])
+)
+
+
+@click.group()
+@config_option
+def refusals() -> None:
+    """List or dismiss records that never became requests."""
+
+
+@refusals.command("list")
+@config_option
+@json_option
+@_reason_option
+@click.option("--all", "dismissed_too", is_flag=True, help="Dismissed ones too.")
+@limit_option
+def list_(limit: int | None, as_json: bool, **wanted: Any) -> None:
+    """List refused records, oldest first."""
+    from tallygate_ops.cli.listing import print_pages
+    from tallygate_ops.operators.refusals import stream_refusals
+
+    with_ledger(
+        lambda _, ledger: print_pages(
+            lambda page: stream_refusals(ledger, page=page, **wanted),
+            ["refused (UTC)", "record", "request", "reason", "detail"],
+            lambda refusal: (
+                refusal.event.decided_at,
+                refusal.record,
+                refusal.event.request_id,
+                refusal.event.reason + (" (dismissed)" if refusal.dismissed_at else ""),
+                refusal.event.detail,
+            ),
+            limit=limit,
+            as_json=as_json,
+            fields=lambda refusal: dict(refusal.event) | {"dismissed_at": refusal.dismissed_at},
+            nothing="There are no refused records to look at.",
+        )
+    )
+
+
+@refusals.command()
+@config_option
+@click.argument("records", metavar="[PARTITION:OFFSET]...", nargs=-1)
+@_reason_option
+@click.option("--all", "everything", is_flag=True)
+@signed
+def dismiss(records: tuple[str, ...], reason: str | None, everything: bool, by: Signature) -> None:
+    """Take refused records off the list. Their events stay."""
+    from tallygate_ops.operators import refusals
+
+    if bool(records) + bool(reason) + everything != 1:
+        raise click.UsageError("Give records, or --reason, or --all.")
+    dismissed = with_ledger(
+        lambda _, ledger: refusals.dismiss(
+            ledger, [*map(refusals.read_place, records)] or None, by, reason=reason
+        )
+    )
+    say(f"Dismissed {dismissed:,}.")

@@ -1,0 +1,158 @@
+"""The console's routes, the checks before each of them, and its server."""
+
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+import uvicorn
+from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from tallygate_ops.console import hold_page, login_page, overview_page, queue_page, refusals_page
+from tallygate_ops.console.access import Access
+from tallygate_ops.console.rendering import render
+from tallygate_ops.console.visits import Visit, go_to
+from tallygate_ops.operators.acting import NotDone
+from tallygate_ops.operators.story import UnknownRequest
+from tallygate_worker.batching import MemberAtFault
+from tallygate_worker.config import Config
+from tallygate_worker.errors import Stopped
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.logs import without_message
+
+Page = Callable[[Visit], Awaitable[Response]]
+
+_LARGEST_FORM_BYTES = 500_000
+_CONNECTIONS = 8
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "cache-control": "no-store",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+_PAGES: list[tuple[str, str, Page]] = [
+    ("GET", "/", overview_page.show),
+    ("POST", "/pause", overview_page.pause),
+    ("POST", "/resume", overview_page.resume),
+    ("GET", "/holds", queue_page.show),
+    ("POST", "/holds/replay", queue_page.replay),
+    ("GET", "/hold", hold_page.show),
+    ("POST", "/hold", hold_page.act),
+    ("POST", "/hold/total", hold_page.total),
+    ("GET", "/hold/prompts", hold_page.prompts),
+    ("GET", "/refusals", refusals_page.show),
+    ("POST", "/refusals", refusals_page.dismiss),
+    ("POST", "/logout", login_page.log_out),
+]
+
+
+async def _read_form(request: Request) -> QueryParams:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_FORM_BYTES:
+            raise HTTPException(413, f"A form may have at most {_LARGEST_FORM_BYTES:,} bytes.")
+    return QueryParams(bytes(body))
+
+
+def _explained(error: Exception) -> tuple[int, str]:
+    match error:
+        case HTTPException():
+            return error.status_code, error.detail
+        case UnknownRequest():
+            return 404, str(error)
+        case NotDone():
+            return 409, str(error)
+        case MemberAtFault() | ClientDisconnect():
+            return 400, "A field is cut short, or holds a character that cannot be stored."
+        case Stopped():
+            return 503, str(error)
+    # The message could quote a customer.
+    logging.getLogger(__name__).error("a page failed: %s", without_message(error))
+    return 500, "The console failed on this page. Its log says where."
+
+
+def _problem(_: Request, error: Exception) -> Response:
+    status, message = _explained(error)
+    response = render("problem.html", status, login=None, message=message)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def build_app(ledger: Ledger, access: Access, read_config: Callable[[], Config]) -> Starlette:
+    connections = anyio.Semaphore(_CONNECTIONS)
+
+    async def visit(request: Request, page: Page, public: bool) -> Response:
+        access.check_source(request)
+        form = await _read_form(request)
+        async with connections:
+            login = await access.identify(request, ledger)
+            if not public and request.method == "POST":
+                if login is None:
+                    raise HTTPException(401, "You are logged out, so nothing was done.")
+                login.check_form(form.get("csrf", ""))
+            elif not public and login is None:
+                query = request.url.query
+                return go_to("/login", next=request.url.path + (f"?{query}" if query else ""))
+            return await page(Visit(request, form, login, access, ledger, read_config))
+
+    def route(method: str, path: str, page: Page, *, public: bool = False) -> Route:
+        async def endpoint(request: Request) -> Response:
+            try:
+                response = await visit(request, page, public)
+            except Exception as error:
+                return _problem(request, error)
+            response.headers.update(_HEADERS)
+            return response
+
+        return Route(path, endpoint, methods=[method])
+
+    app = Starlette(
+        routes=[
+            *(route(*each) for each in _PAGES),
+            route("GET", "/login", login_page.show, public=True),
+            route("POST", "/login", login_page.log_in, public=True),
+            Route("/healthz", PlainTextResponse("ok\n")),
+            Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+        ],
+        exception_handlers={HTTPException: _problem},
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+@contextmanager
+def listen(host: str, port: int) -> Iterator[tuple[socket.socket, str]]:
+    """A listening socket, and its address for a browser on this machine."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise Stopped(f"Cannot listen on {host}:{port}: {error}. Use --host or --port.") from None
+    with listener:
+        yield (
+            listener,
+            f"http://{'[::1]' if ':' in host else '127.0.0.1'}:{listener.getsockname()[1]}",
+        )
+
+
+async def serve(app: Starlette, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM."""
+    settings = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=5,
+    )
+    await uvicorn.Server(settings).serve([listener])

@@ -1,0 +1,48 @@
+"""The overview, with its chart and the switches that pause policies."""
+
+from itertools import count
+
+from starlette.responses import Response
+
+from tallygate_ops.console.visits import Visit, go_to
+from tallygate_ops.operators import pausing
+from tallygate_ops.operators.overview import load_overview
+
+# The number of bars, the hours in each, and the bars from one label to the next.
+SPANS = {"24 hours": (24, 1, 4), "7 days": (28, 6, 4), "30 days": (30, 24, 5)}
+
+
+def axis_top(highest: int) -> int:
+    """A round number, at least `highest`, whose quarters are whole."""
+    tops = (4 * step * 10**power for power in count() for step in (1, 2, 3, 5))
+    return int(next(top for top in tops if top >= highest))
+
+
+async def show(visit: Visit) -> Response:
+    span = visit.query.get("span", "")
+    span = span if span in SPANS else "24 hours"
+    bars, hours_each, label_every = SPANS[span]
+    overview = await load_overview(visit.ledger, periods=bars, hours_each=hours_each)
+    pauses = {each.policy: each for each in overview.pauses}
+    return visit.page(
+        "overview.html",
+        overview=overview,
+        spans=SPANS,
+        span=span,
+        top=axis_top(max(period.decisions.total() for period in overview.periods)),
+        label_every=label_every,
+        label="%H:%M" if hours_each == 1 else "%d %b",
+        policies=dict.fromkeys(visit.read_config().policies) | pauses,
+    )
+
+
+async def pause(visit: Visit) -> Response:
+    policy = visit.query.get("policy", "")
+    await pausing.pause(visit.read_config(), visit.ledger, policy, visit.signature())
+    return go_to("/")
+
+
+async def resume(visit: Visit) -> Response:
+    policy = visit.query.get("policy", "")
+    await pausing.resume(visit.read_config(), visit.ledger, policy, visit.signature())
+    return go_to("/")

@@ -1,0 +1,208 @@
+"""Check one request's records against each other, and derive its decisions again. No I/O."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import asyncpg
+
+from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
+from tallygate_ops.operators.acting import Action
+from tallygate_ops.operators.audit.findings import Finding, Totals
+from tallygate_ops.operators.review import seconded
+from tallygate_ops.operators.weighing import Choice, decided_by, weigh
+from tallygate_worker.gate.checks import Evidence, derive
+from tallygate_worker.gate.policy import Policy
+from tallygate_worker.gate.verdicts import Hold, listed
+from tallygate_worker.ledger.decisions import (
+    Attempt,
+    event_for,
+    rejection_of,
+    stored_evidence,
+)
+
+Decided = Accepted | Held | Rejected
+
+# A later release may word a detail better. Its bytes are still compared with the topic's.
+_NOT_DERIVED = ("decided_at", "detail", "schema_version")
+_COLUMNS = ("request_id", "attempt", "type", "reason", "policy", "pipeline_version", "decided_at")
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+
+
+class _Altered(Exception):
+    """The message completes a sentence that starts with the decision's name."""
+
+
+@dataclass(slots=True)
+class Dossier:
+    """Every row that the ledger has for one request id."""
+
+    request_id: str
+    request: asyncpg.Record | None = None
+    decisions: list[asyncpg.Record] = field(default_factory=list)
+    states: list[tuple[str, int]] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    spent: set[str] = field(default_factory=set)
+
+    def action(self, name: str, attempt: int) -> Action:
+        for action in reversed(self.actions):
+            if (action.action, action.attempt) == (name, attempt):
+                return action
+        raise _Altered(f"follows a hold, but no operator is recorded to {name} it")
+
+
+def _gaps(dossier: Dossier) -> Iterator[Finding]:
+    """A request is in exactly one state, and each attempt before the last ended in a hold."""
+    held = {row["attempt"] for row in dossier.decisions if row["type"] == "held"}
+    closed = [(row["type"], row["attempt"]) for row in dossier.decisions if row["type"] != "held"]
+    states = dossier.states + closed
+    if not states:
+        yield Finding("missing", dossier.request_id, "It is not pending, held or closed.")
+    elif len(states) > 1:
+        both = " and ".join(state for state, _ in states)
+        yield Finding("doubled", dossier.request_id, f"It is both {both}.")
+    else:
+        [(state, last)] = states
+        due = range(1, min(last + (state == "held"), len(held) + 2))
+        if absent := [attempt for attempt in due if attempt not in held]:
+            detail = f"The ledger has no decision on attempt {absent[0]}."
+            yield Finding("missing", dossier.request_id, detail)
+
+
+def _intact_event(row: asyncpg.Record, request: asyncpg.Record) -> Decided:
+    event = read_event(row["event"].encode())
+    if isinstance(event, Refused):
+        raise _Altered("holds a refusal's event")
+    stored = {name: row[name] for name in _COLUMNS} | {
+        "request_hash": request["request_hash"].hex(),
+        "document_id": request["document_id"],
+    }
+    if differing := [name for name, value in stored.items() if vars(event).get(name) != value]:
+        raise _Altered(f"has an event whose {differing[0]} is not the ledger's")
+    return event
+
+
+def _require_same(stored: Decided, derived: Decided) -> None:
+    if stored.type != derived.type:
+        reason = getattr(derived, "reason", None) or getattr(derived, "value", None)
+        raise _Altered(f"does not follow from its evidence, which gives {derived.type} ({reason})")
+    for name, value in vars(derived).items():
+        if name not in _NOT_DERIVED and (said := getattr(stored, name)) != value:
+            what = "other metadata" if name == "metadata" else f"the {name} {said}, not {value},"
+            raise _Altered(f"has {what} and so does not follow from its request and evidence")
+
+
+class Deriver:
+    def __init__(self, prefix: str, policies: Mapping[str, Policy | None], totals: Totals) -> None:
+        """`policies` is by pipeline version."""
+        self._prefix = prefix
+        self._policies = policies
+        self._totals = totals
+
+    def check(self, dossier: Dossier) -> Iterator[Finding]:
+        request_id = dossier.request_id
+        self._totals.decisions += len(dossier.decisions)
+        if (stored := dossier.request) is None:
+            yield Finding("missing", request_id, "The request is gone, so its id could pay again.")
+            return
+        yield from _gaps(dossier)
+        try:
+            request = stored["body"] and read_request(stored["body"].encode())
+            intact = not request or request.content_hash() == stored["request_hash"]
+        except ValueError:
+            intact = False
+        if not intact:
+            yield Finding("altered", request_id, "The request's text does not match its hash.")
+            return
+
+        event: Decided | None = None
+        for row in dossier.decisions:
+            before, event = event, None
+            try:
+                event = _intact_event(row, stored)
+                hold = before if before and before.attempt == event.attempt else None
+                self._check_decision(dossier, request, row, event, hold)
+            except (_Altered, *_DAMAGE) as error:
+                cause = error if isinstance(error, _Altered) else "cannot be read"
+                detail = f"The {row['type']} decision of attempt {row['attempt']} {cause}."
+                yield Finding("altered", request_id, detail)
+        yield from self._misspent(dossier, event)
+
+    def _check_decision(
+        self,
+        dossier: Dossier,
+        request: Request | None,
+        row: asyncpg.Record,
+        event: Decided,
+        hold: Decided | None,
+    ) -> None:
+        assert dossier.request is not None
+        if row["recovered_at"]:
+            self._totals.recovered += 1
+            return
+        if row["evidence"] is None and dossier.request["erased_at"]:
+            self._totals.erased += 1
+            return
+        if isinstance(hold, Held) and isinstance(event, Rejected):
+            dossier.action("reject", event.attempt)
+            _require_same(event, rejection_of(hold, prefix=self._prefix, detail=""))
+        elif not request or row["evidence"] is None:
+            raise _Altered("has lost its request's text or its evidence, but was never erased")
+        elif event.pipeline_version not in self._policies:
+            raise _Altered(f"rests on pipeline {event.pipeline_version}, which is gone or altered")
+        else:
+            attempt = Attempt(request, dossier.request["request_hash"], None, event.attempt)
+            evidence = stored_evidence(row["evidence"])
+            again = self._by_operators if hold else self._by_the_gate
+            _require_same(event, again(dossier, attempt, event.pipeline_version, evidence))
+        self._totals.derived += 1
+
+    def _by_the_gate(
+        self, _: Dossier, attempt: Attempt, version: str, evidence: Evidence
+    ) -> Decided:
+        policy = self._policies[version]
+        verdict = derive(attempt.request, policy, evidence)
+        final = isinstance(verdict, Hold) and bool(policy and verdict.reason in policy.reject_on)
+        return event_for(
+            attempt, verdict, prefix=self._prefix, pipeline_version=version, final=final
+        )
+
+    def _by_operators(
+        self, dossier: Dossier, attempt: Attempt, version: str, evidence: Evidence
+    ) -> Decided:
+        approval = dossier.action("approve", attempt.number)
+        if (policy := self._policies[version]) is None:
+            raise _Altered("was approved under no policy")
+        approved = approval.details
+        choice = Choice(approved["rows"], approved["minus_rows"], approved["overrides"])
+        weighing = weigh(attempt.request, policy, evidence, choice)
+        if weighing.obstacles or weighing.total is None:
+            raise _Altered(f"breaks a rule that nobody overrode ({weighing.obstacles[0].reason})")
+        operators = seconded(dossier.actions, approval.operator, attempt.number, approved)
+        operators.append(approval.operator)
+        if len(operators) < policy.approvals:
+            raise _Altered("lacks its second operator")
+        return event_for(
+            attempt,
+            weighing.total,
+            prefix=self._prefix,
+            pipeline_version=version,
+            final=True,
+            decided_by=decided_by(operators),
+        )
+
+    def _misspent(self, dossier: Dossier, last: Decided | None) -> Iterator[Finding]:
+        """`spent_rows` is what stops a second payment, so it must be what was accepted."""
+        due: set[str] = set()
+        if isinstance(last, Accepted):
+            if (policy := self._policies.get(last.pipeline_version)) is None:
+                return
+            if policy.rows == "once":
+                due = {*last.rows, *last.minus_rows}
+        elif last is None and dossier.decisions:
+            return
+        if unspent := sorted(due - dossier.spent):
+            detail = f"Rows that it counted are not spent in its name: {listed(unspent)}."
+            yield Finding("missing", dossier.request_id, detail)
+        if stray := sorted(dossier.spent - due):
+            detail = f"Rows that it never counted are spent in its name: {listed(stray)}."
+            yield Finding("altered", dossier.request_id, detail)

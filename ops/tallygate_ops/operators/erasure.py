@@ -1,0 +1,109 @@
+"""Remove text, evidence, replies and cached answers. Ids, hashes and events stay for ever.
+
+Only closed requests are erased: a worker needs the text of a pending one, and a reviewer that of a
+hold. Prompts need no erasing, since they are rendered from the request and its evidence.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from tallygate_ops.operators.acting import NotDone, Signature, record
+from tallygate_ops.operators.review import Stale, reject
+from tallygate_ops.operators.transactions import transaction
+from tallygate_worker.config import Config
+from tallygate_worker.ledger.database import Ledger
+
+_AT_ONCE = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Erasure:
+    erased: int
+    source_rows: int
+    rejected: list[str]
+    held: list[str]
+    pending: list[str]
+
+
+def out_of_reach(config: Config) -> list[str]:
+    """Where copies of the text may remain."""
+    sources = ", ".join(config.sources)
+    return [
+        f"the topic {config.kafka.topics.requests}, until its retention ends",
+        "ids and metadata in events, and operators' notes, which are kept for ever",
+        f"your own tables{f' (sources {sources})' if sources else ''}",
+        "Postgres's backups and write-ahead log, and dead rows until they are vacuumed",
+        "whatever the model providers keep",
+    ]
+
+
+async def _requests_by_state(ledger: Ledger, document_id: str) -> dict[str, list[str]]:
+    states: dict[str, list[str]] = {"closed": [], "held": [], "pending": []}
+    for request_id, state in await ledger.fetch("document_requests", document_id):
+        states[state].append(request_id)
+    return states
+
+
+async def erase_document(
+    config: Config,
+    ledger: Ledger,
+    document_id: str,
+    by: Signature,
+    *,
+    reject_holds: bool = False,
+    dry_run: bool = False,
+) -> Erasure:
+    """The rows in `source_rows` lose their descriptions too, once no open request needs them."""
+    states = await _requests_by_state(ledger, document_id)
+    [rows] = await ledger.fetch("count_source_rows", document_id)
+    if not (rows["all_rows"] or any(states.values())):
+        raise NotDone(f"The ledger has no request or row of document {document_id}.")
+
+    rejected = []
+    if reject_holds and dry_run:
+        rejected, states["held"] = states["held"], []
+        states["closed"] += rejected
+    elif reject_holds:
+        by.require_note("to reject the holds")
+        for request_id in states["held"]:
+            with suppress(Stale):
+                await reject(config, ledger, request_id, by)
+                rejected.append(request_id)
+        states = await _requests_by_state(ledger, document_id)
+
+    source_rows = 0 if states["held"] or states["pending"] else rows["with_text"]
+    if not dry_run:
+        async with transaction(ledger) as together:
+            erased = await together.fetch("erase_requests", states["closed"])
+            if source_rows:
+                source_rows = await together.value("erase_descriptions", document_id)
+            await record(
+                together, by, "erase", document=document_id, requests=len(erased), rows=source_rows
+            )
+    return Erasure(len(states["closed"]), source_rows, rejected, states["held"], states["pending"])
+
+
+async def prune(
+    ledger: Ledger,
+    closed_before: datetime,
+    by: Signature,
+    *,
+    dry_run: bool = False,
+    on_progress: Callable[[int], object] = int,
+) -> int:
+    """Gives how many requests were erased. It works in small steps, and can be interrupted."""
+    if not dry_run:
+        await record(ledger, by, "prune", closed_before=closed_before)
+    pruned, after = 0, ""
+    while True:
+        [(after, request_ids)] = await ledger.fetch(
+            "prunable_requests", after, closed_before, _AT_ONCE
+        )
+        if after is None:
+            return pruned
+        if request_ids and not dry_run:
+            request_ids = await ledger.fetch("erase_requests", request_ids)
+        pruned += len(request_ids)
+        on_progress(len(request_ids))

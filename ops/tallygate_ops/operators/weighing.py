@@ -1,0 +1,80 @@
+"""What the gate says of the rows that an operator chose. Pure, so audit can say it again."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tallygate import Request
+from tallygate_worker.gate import checks
+from tallygate_worker.gate.checks import Evidence
+from tallygate_worker.gate.policy import Policy
+from tallygate_worker.gate.verdicts import Accept, Hold, listed
+
+OVERRIDABLE = ("excess_precision", "out_of_bounds", "limit_breached", "reconciliation_break")
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Source row ids, taken as they are: an identical row does not stand in for another."""
+
+    rows: Sequence[str]
+    minus_rows: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Weighing:
+    total: Accept | None
+    """`None` if the rows cannot even be added up."""
+    broken: list[Hold]
+    overridden: list[str]
+
+    @property
+    def obstacles(self) -> list[Hold]:
+        return [hold for hold in self.broken if hold.reason not in self.overridden]
+
+
+def _misnamed(named: list[str], evidence: Evidence) -> Hold | None:
+    known = {row[0]: None for row in evidence.document.rows}
+    if not named:
+        cause = "Choose at least one row. If nothing is owed, reject the request."
+    elif unknown := [row_id for row_id in named if row_id not in known]:
+        cause = f"The document has no row {listed(unknown)}. Its rows are {listed(known)}."
+    elif repeated := [row_id for row_id, count in Counter(named).items() if count > 1]:
+        cause = f"A row counts once, but these are named more often: {listed(repeated)}."
+    else:
+        return None
+    return Hold("invalid_rows", cause)
+
+
+def weigh(request: Request, policy: Policy, evidence: Evidence, choice: Choice) -> Weighing:
+    rows = evidence.document.rows
+    plus, minus = set(choice.rows), set(choice.minus_rows)
+    counted = [row for row in rows if row[0] in plus]
+    deducted = [row for row in rows if row[0] in minus]
+    if hold := (
+        checks.permit(request, policy)
+        or checks.screen(request, evidence.document)
+        or _misnamed([*choice.rows, *choice.minus_rows], evidence)
+        or checks.counted_in_another_unit(request, counted + deducted)
+        or checks.wrong_rows(request, rows, counted, deducted)
+    ):
+        return Weighing(None, [hold], [])
+
+    value = checks.recompute(request, counted, deducted)
+    broken = [
+        rule
+        for rule in checks.broken_rules(request, policy, value, counted + deducted, evidence.spent)
+        if rule.reason != "needs_review"  # This is the review.
+    ]
+    overridden: list[str] = [
+        rule.reason
+        for rule in broken
+        if rule.reason in OVERRIDABLE and rule.reason in choice.overrides
+    ]
+    return Weighing(checks.acceptance(request, value, counted, deducted), broken, overridden)
+
+
+def decided_by(operators: Sequence[str]) -> str:
+    """The prefix keeps an operator who is called gate from passing for it."""
+    return f"operator:{','.join(operators)}"

@@ -1,0 +1,23 @@
+-- name: remove_operator
+-- Their logins go with them.
+delete from {schema}.operators where operator = $1 returning true;
+
+-- name: add_operator
+insert into {schema}.operators (operator, token_hash) values ($1, $2);
+
+-- name: list_operators
+select operator, added_at from {schema}.operators order by operator;
+
+-- name: log_in
+with expired as (
+    delete from {schema}.logins where expires_at <= now()
+)
+insert into {schema}.logins (cookie_hash, operator, expires_at)
+select $2, operator, now() + $3::interval from {schema}.operators where token_hash = $1
+returning operator;
+
+-- name: logged_in
+select operator from {schema}.logins where cookie_hash = $1 and expires_at > now();
+
+-- name: log_out
+delete from {schema}.logins where cookie_hash = $1;
