@@ -1,5 +1,6 @@
 """Production connections, each against the real thing on loopback."""
 
+import asyncio
 import json
 import os
 import pwd
@@ -22,6 +23,7 @@ from confluent_kafka.admin import (
 )
 from cryptography.hazmat.primitives import serialization as s
 
+import tallygate
 from harness.deployment import Deployment, eventually
 from harness.endpoints import Endpoint
 from tallygate_ops.stack import run_kafka, run_postgres, spawn
@@ -205,6 +207,14 @@ def test_workers_and_commands_run_through_pgbouncer_in_transaction_mode(services
         assert sum(event["type"] == "accepted" for event in deployment.settle()) == 301
         waits = [entry for worker in workers for entry in worker.logs("waiting")]
         assert [entry for entry in waits if not entry["service"].startswith("kafka")] == []
+
+        async def read_one(connection, event):
+            assert await connection.fetchval("select $1::numeric", event.amount) == event.amount
+
+        options = {"kafka": deployment.config.kafka, "dsn": deployment.settings["postgres"]["dsn"]}
+        options |= {"name": "pooled", "schema": deployment.name, "stop_at_end": True, "attempts": 1}
+        handled = asyncio.run(tallygate.consume(read_one, policies=["refunds"], **options))
+        assert handled == sum(event["type"] == "accepted" for event in deployment.events())
 
 
 def test_https_with_a_private_ca_directly_and_through_a_proxy(pki, deployment, tmp_path):

@@ -26,7 +26,7 @@ def start_example(deployment, *arguments, **variables):
     environment |= {"DATABASE_URL": own_schema(deployment)}
     command = [sys.executable, EXAMPLES / "payout_consumer.py", *arguments]
     process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-    deployment.cleanup.callback(process.communicate)
+    deployment.cleanup.enter_context(process)
     deployment.cleanup.callback(process.kill)
     return process
 
