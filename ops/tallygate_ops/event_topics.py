@@ -9,6 +9,7 @@ from aiokafka import ConsumerRecord
 from tallygate import kafka_clients
 from tallygate.kafka_settings import Kafka
 from tallygate_worker.kafka.extents import Extents, read_extents
+from tallygate_worker.kafka.headers import read_any_header_name
 
 # Longer than a transaction can stay open, since an open one hides everything after it.
 _STALLED_AFTER_S = 40
@@ -27,6 +28,7 @@ async def read_records(
     unread = {partition: offsets for partition, offsets in extents.items() if offsets}
     if not unread:
         return
+    read_any_header_name()
     async with kafka_clients.consumer(settings, fetch_max_wait_ms=50) as consumer:
         consumer.assign(list(unread))
         for partition, offsets in unread.items():

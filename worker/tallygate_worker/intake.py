@@ -21,6 +21,7 @@ from tallygate_worker.admission import Admission
 from tallygate_worker.backoff import backoff
 from tallygate_worker.health import Health
 from tallygate_worker.judging import LEASE_S, Judging
+from tallygate_worker.kafka.headers import read_any_header_name
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.logs import log
 
@@ -87,6 +88,7 @@ class Intake:
         self._failures = 0
 
     async def run(self) -> NoReturn:
+        read_any_header_name()
         while True:
             self._health.beat("intake")
             # Partitions are taken only by a worker that can reach the ledger.
