@@ -13,21 +13,18 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from uuid import UUID, uuid4
 
-import anyio
 import orjson
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import ProducerFenced
 
-from tallygate.kafka_settings import Kafka
 from tallygate_ops import recovery_reading
 from tallygate_ops.operators.acting import NotDone, Signature, record
 from tallygate_ops.operators.transactions import transaction
 from tallygate_worker.config import Config
 from tallygate_worker.history import Batches, divergence, read_batches
-from tallygate_worker.kafka.marker import KEY, Marker, probe, read_marker
+from tallygate_worker.kafka.marker import Marker, probe, read_marker, write_marker
 from tallygate_worker.kafka.topics import check_topics
 from tallygate_worker.ledger.database import Ledger, columns
-from tallygate_worker.publisher import TRANSACTION_TIMEOUT_S, fencing_producer
+from tallygate_worker.publisher import fencing_producer
 
 _STOP_THE_WORKERS = "Stop every worker, wait a few seconds and run this again. Nothing was changed."
 
@@ -79,7 +76,7 @@ async def recover(
                     number = max(batches.stamped, marker.batch if marker else 0) + 1
                     new = Marker(batches.ledger_id, number, uuid4())
                     await within.fetch("recovery_set_batch", new.batch, new.batch_id)
-                    await _write_marker(producer, kafka, new)
+                    await write_marker(producer, kafka, new)
     except ProducerFenced:
         raise NotDone(f"A worker began to publish meanwhile. {_STOP_THE_WORKERS}") from None
     return done
@@ -157,10 +154,3 @@ async def _reusable(config: Config, ledger: Ledger) -> list[tuple[str, str]]:
         if rows == "reusable":
             reusable.append((name, version))
     return reusable
-
-
-async def _write_marker(producer: AIOKafkaProducer, kafka: Kafka, marker: Marker) -> None:
-    with anyio.fail_after(TRANSACTION_TIMEOUT_S):
-        await producer.begin_transaction()
-        await producer.send_and_wait(kafka.topics.marker, marker.to_json(), KEY, 0)
-        await producer.commit_transaction()

@@ -12,6 +12,7 @@ from harness.deployment import ORDER, eventually
 from harness.disasters import Topics, back_up, restore, with_ledger
 from harness.endpoints import Endpoint
 from tallygate_ops.operators.acting import NotDone, Signature
+from tallygate_ops.operators.audit.walk import audit
 from tallygate_ops.operators.replay import replay
 from tallygate_ops.recovery import Consent, recover
 from tallygate_worker.errors import Diverged
@@ -30,6 +31,13 @@ def run_recover(deployment, *, dry_run=False, **consent):
 
 def compare(deployment):
     with_ledger(deployment, lambda config, ledger: compare_histories(ledger, config.kafka))
+
+
+def clean_audit(deployment):
+    findings = []
+    totals = with_ledger(deployment, lambda config, ledger: audit(config, ledger, findings.append))
+    assert findings == []
+    return totals
 
 
 def replay_hold(deployment, request):
@@ -137,6 +145,7 @@ def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment)
         "select (select sum(decisions) from tallies), (select count(*) from decisions)"
     )
     assert tallied == written
+    assert clean_audit(deployment).recovered == 6
 
 
 def test_a_lost_ledger_is_rebuilt_even_though_requests_have_expired(deployment):
@@ -181,6 +190,7 @@ def test_a_lost_ledger_is_rebuilt_even_though_requests_have_expired(deployment):
         (rival, "already_counted"),
     )
     assert deployment.events(undecided["request_id"])[-1]["value"] == "64.90"
+    assert clean_audit(deployment).recovered == 2
 
     deployment.workers[-1].stop()
     lost = lose_the_ledger(deployment)
@@ -227,6 +237,7 @@ def test_topics_replaced_under_a_running_worker_halt_it_and_are_filled_on_reques
     [new] = (Counter(published()) - Counter(before)).elements()
     assert len(published()) == 4
     assert later["request_id"].encode() in new
+    assert clean_audit(deployment).derived == 3
 
 
 LEDGER, FOURTH, FIFTH, OTHER = (uuid4() for _ in range(4))

@@ -27,14 +27,13 @@ from tallygate_worker import metrics
 from tallygate_worker.backoff import backoff
 from tallygate_worker.health import Health
 from tallygate_worker.history import last_committed
-from tallygate_worker.kafka.marker import KEY, Marker, probe
+from tallygate_worker.kafka.marker import KEY, TRANSACTION_TIMEOUT_S, Marker, probe
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.logs import log
 
 LEASE_S = 8
 _RENEW_EVERY_S = 1
 _ASK_EVERY_S = 0.5
-TRANSACTION_TIMEOUT_S = 10
 _BATCH_EVENTS = 2000
 _BATCH_BYTES = 4_000_000
 # Other workers' events arrive unannounced, so the outbox is polled: often just after it had any.
@@ -131,10 +130,7 @@ class Publisher:
 
         async def find_end() -> int:
             self._health.beat("publisher")
-            with anyio.fail_after(TRANSACTION_TIMEOUT_S):
-                self._marker_offset = await probe(producer, self._kafka)
-            if self._marker_offset < 0:
-                raise kafka_clients.KafkaError("a write was answered with no offset")
+            self._marker_offset = await probe(producer, self._kafka)
             return self._marker_offset
 
         marker, batches = await last_committed(self._ledger, self._kafka, find_end)

@@ -122,18 +122,8 @@ join contradicted using (request_id)
 join {schema}.outbox using (event)
 where d.type = 'accepted' or not only_the_accept;
 
-with deleted as (
-    delete from {schema}.decisions d using withdrawn w
-    where d.request_id = w.request_id and d.event = w.event
-    returning d.*
-)
-insert into {schema}.tallies as tally
-select date_trunc('hour', decided_at, 'UTC'), policy, pipeline_version, type, coalesce(reason, ''),
-       0, -count(*)
-from deleted
-group by 1, 2, 3, 4, 5
-on conflict (hour, policy, pipeline_version, type, reason, slot)
-    do update set decisions = tally.decisions + excluded.decisions;
+delete from {schema}.decisions d using withdrawn w
+where d.request_id = w.request_id and d.event = w.event;
 delete from {schema}.spent_rows
 where request_id in (select request_id from withdrawn where type = 'accepted');
 delete from {schema}.outbox where event in (select event from withdrawn);
@@ -143,7 +133,8 @@ with unsaid as (
     delete from {schema}.refusals r
     using {schema}.outbox o
     where o.event = r.event
-      and (substring(r.event from '"event_id":"([^"]+)"') in (select event_id from forgotten)
+      and (substring(r.event from '"event_id":"([^"]+)"')
+           in (select event_id from forgotten where type = 'refused')
            or r.reason = 'request_conflict' and r.request_id in (table mistaken))
     returning o.position
 )
@@ -164,23 +155,32 @@ limit 5;
 
 -- name: recovery_republish
 -- Queues what the ledger has published and the topics lack. If events have expired ($1), only
--- those newer than any that remain can be told to be missing.
+-- those newer than any that remain can be told to be missing. They go ahead of what is waiting.
 with known as (
     select type, request_id, traceparent, event, decided_at as made_at
     from {schema}.decisions join {schema}.requests using (request_id)
     union all
     select 'refused', request_id, null, event, refused_at from {schema}.refusals
-), queued as (
-    insert into {schema}.outbox (type, key, traceparent, event)
-    select type, convert_to(request_id, 'UTF8'), traceparent, event
-    from known k
+), missing as (
+    select * from known k
     where not exists (select from published p where p.event = k.event)
       and not exists (select from {schema}.outbox o where o.event = k.event)
       and (not $1 or made_at > (select max(decided_at) from published))
-    order by made_at
-    returning 1
+), waiting as (
+    delete from {schema}.outbox where exists (select from missing) returning *
+), queued as (
+    insert into {schema}.outbox (type, key, traceparent, event)
+    select type, key, traceparent, event
+    from (
+        select type, convert_to(request_id, 'UTF8') as key, traceparent, event, made_at,
+               0 as position
+        from missing
+        union all
+        select type, key, traceparent, event, null, position from waiting
+    ) everything
+    order by position, made_at
 )
-select count(*) from queued;
+select count(*) from missing;
 
 -- name: recovery_pipelines
 select distinct policy, pipeline_version, contents

@@ -12,6 +12,7 @@ from tallygate.kafka_settings import Kafka
 from tallygate_worker.errors import Diverged
 
 KEY = b"marker"
+TRANSACTION_TIMEOUT_S = 10
 _PROBE_KEY = b"probe"
 # Longer than a transaction can stay open, since an open one hides everything after it.
 _TIMEOUT_S = 30
@@ -45,9 +46,21 @@ async def probe(producer: AIOKafkaProducer, settings: Kafka) -> int:
     It is found by writing. A broker that is cut off from its cluster still answers reads, with an
     end that is out of date, and the batch after that end would be sent twice.
     """
-    await producer.begin_transaction()
-    written = await producer.send_and_wait(settings.topics.marker, b"", _PROBE_KEY, 0)
-    await producer.commit_transaction()
+    if (offset := await _write(producer, settings, _PROBE_KEY, b"")) < 0:
+        raise kafka_clients.KafkaError("a write that was resent was answered with no offset")
+    return offset
+
+
+async def write_marker(producer: AIOKafkaProducer, settings: Kafka, marker: Marker) -> None:
+    """A batch without events."""
+    await _write(producer, settings, KEY, marker.to_json())
+
+
+async def _write(producer: AIOKafkaProducer, settings: Kafka, key: bytes, value: bytes) -> int:
+    with anyio.fail_after(TRANSACTION_TIMEOUT_S):
+        await producer.begin_transaction()
+        written = await producer.send_and_wait(settings.topics.marker, value, key, 0)
+        await producer.commit_transaction()
     return int(written.offset)
 
 
