@@ -1,5 +1,7 @@
 """`make chaos`, `make safeguards` and `make resume`. Each starts a cluster of its own."""
 
+import asyncio
+import gc
 import os
 import secrets
 import shutil
@@ -10,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+import uvloop
 
 from chaos import resuming, safeguards
 from chaos.run import Run
@@ -23,6 +26,11 @@ def cluster():
     """Three brokers and Postgres. Their data and all logs are kept only if something fails."""
     directory = Path(tempfile.mkdtemp(prefix="tallygate-chaos-"))
     say(f"Data and logs: {directory}")
+    # A run starts a hundred workers, which should not each compile every library.
+    os.environ |= {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(directory / "bytecode"),
+    }
     with local_stack(directory / "stack", models=False, brokers=3) as stack:
         services = {"bootstrap_servers": stack.kafka.bootstrap_servers, "dsn": stack.postgres.dsn}
         servers = {"postgres": stack.postgres, "brokers": stack.kafka.brokers}
@@ -33,7 +41,9 @@ def cluster():
 @click.group()
 def main():
     # Brokers are started again and again, and the optimising compiler would take most of the CPU.
-    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+    gc.set_threshold(100_000, 50, 100)  # The load and the checker keep millions of small objects.
 
 
 @main.command()

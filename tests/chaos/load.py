@@ -1,5 +1,6 @@
 """A seeded stream of requests, resends, conflicts, junk and deliberate holds, and their replays."""
 
+import asyncio
 import json
 import random
 import threading
@@ -7,7 +8,6 @@ import time
 from collections import Counter, deque
 from contextlib import suppress
 
-import anyio
 import asyncpg
 import confluent_kafka
 from confluent_kafka.admin import NewPartitions
@@ -168,27 +168,19 @@ class Load:
     def keep_replaying(self, stop, seed):
         """An operator. Two of these pick among the same recent holds, and so race."""
         chance = random.Random(seed)
-        while not stop.wait(0.5):
-            recent = self._held[-200:]
-            picked = chance.sample(recent, min(10, len(recent)))
-            if late := {name: self._late[name] for _, name in picked[:3] if name in self._late}:
-                found = self.sql(
-                    "select request_id from holds where request_id = any($1)",
-                    [request_id for request_id, _ in picked],
-                )
-                held = {name for request_id, name in picked if (request_id,) in map(tuple, found)}
-                if held := {name: rows for name, rows in late.items() if name in held}:
-                    self._add(held)
-            known = self.sql(
-                "select request_id from requests where request_id = any($1)",
-                [request_id for request_id, _ in picked],
-            )
-            with suppress(PostgresFailed):
-                anyio.run(self._replay, [request_id for (request_id,) in known])
-
-    async def _replay(self, request_ids):
-        async with Ledger(self._config.postgres) as ledger:
-            await replay(ledger, request_ids, Signature("chaos", "test"))
+        ledger = Ledger(self._config.postgres)
+        with asyncio.Runner() as loop:
+            while not stop.wait(1):
+                recent = dict(self._held[-200:])
+                picked = chance.sample(list(recent), min(20, len(recent)))
+                rows = self.sql("select request_id from holds where request_id = any($1)", picked)
+                held = [request_id for (request_id,) in rows]
+                names = {recent[request_id] for request_id in held[::3]} & self._late.keys()
+                if names:
+                    self._add({name: self._late[name] for name in names})
+                with suppress(PostgresFailed):
+                    loop.run(replay(ledger, held, Signature("chaos", "test")))
+            loop.run(ledger.__aexit__())
 
     def replays(self):
         """From the record of actions: an operator who is cut off cannot tell if a replay began."""

@@ -16,7 +16,7 @@ from harness.deployment import Deployment
 from tallygate_ops.stack.ports import free_port
 
 _FAULTS_AT_ONCE = 4
-_TICK_S = 0.1
+_TICK_S = 0.2
 _MOST_TRIES = 20
 # These cost much more than the others, or last, so a long run has only a few of each.
 _RARE = {"rewind the group": 2, "add a partition": 3}
@@ -61,7 +61,7 @@ def deployment_under_load(services, directory, environment=None):
         deployment.settings["kafka"]["partitions"] = 3
         deployment.settings["policies"] = load.POLICIES
         deployment.settings["worker"] |= {
-            "max_in_flight": 128,
+            "max_in_flight": 256,
             "log_level": "warning",
             "drain_s": 3,
         }
@@ -176,9 +176,9 @@ class Run:
             ahead = self._load.requests * 0.98 - judged
             hurry = self._load.requests < min(requests, due_at + 2 * gap) and ahead < 3000
             self._load.send(
-                min(150, int(gap))
+                min(400, int(gap))
                 if hurry or (not waiting and self._load.requests < requests)
-                else 2
+                else 4
             )
 
             if waiting and judged >= 0.95 * due_at and not (stalled or self._fleet.crashes):
