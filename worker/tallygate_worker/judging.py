@@ -113,15 +113,20 @@ class Judging:
                     found_at = time.monotonic()
                 if found < room:
                     break
-            # Replays get a quarter of the room at most, so live requests find the rest free.
-            share = max(1, self._settings.max_in_flight // 4) - self._replays
-            with self._reserve(max(0, min(self.room, share))) as room:
+            with self._reserve(self._room_for_replays()) as room:
                 self._claiming = False
                 self._vacated.set()
                 if room and await self._claim(room, live=False):
                     found_at = time.monotonic()
             idle_s = 0 if self._replays else time.monotonic() - found_at
             await anyio.sleep(min(_SHORTEST_POLL_S + idle_s / 4, _LONGEST_POLL_S))
+
+    def _room_for_replays(self) -> int:
+        """A quarter of the worker's room and of each endpoint's, so live requests find the rest."""
+        share = max(1, self._settings.max_in_flight // 4) - self._replays
+        paces = [asker.endpoint.pace for asker in self._judge.askers]
+        shares = [pace.room_for_replays(time.monotonic(), self._replays) for pace in paces]
+        return max(0, min(self.room, share, *shares))
 
     async def _claim(self, most: int, *, live: bool) -> int:
         claims = await self._ledger.fetch("claim", self.worker_id, LEASE_S, live, most)
@@ -161,14 +166,14 @@ class Judging:
         try:
             if attempt.request.policy in self.paused_policies:
                 await self._parkings.submit((request_id, attempt.request.policy))
-            elif (delay_s := await self._try(attempt, since)) is not None:
+            elif (delay_s := await self._try(attempt, since, live)) is not None:
                 await self._postponements.submit((request_id, delay_s))
         finally:
             self.in_flight.discard((request_id, attempt.number))
             self._replays -= not live
             self._vacated.set()
 
-    async def _try(self, attempt: Attempt, since: float) -> float | None:
+    async def _try(self, attempt: Attempt, since: float, live: bool) -> float | None:
         """Gives the time to wait before another try, if one is needed."""
         grace_left_s = since + self._settings.grace_s - time.monotonic()
         try:
@@ -183,7 +188,9 @@ class Judging:
         if outcome is None:
             # If the attempt is closed this changes nothing. If not, its policy has been paused.
             return _GRACE_POLL_S
-        self._report(outcome, time.monotonic() - since)
+        self._report(outcome)
+        if live:  # A replay waits on purpose, and is no sign of a slow worker.
+            metrics.DECISION_SECONDS.observe(time.monotonic() - since)
         return None
 
     async def _postpone(self, waits: list[tuple[str, float]]) -> list[None]:
@@ -194,7 +201,7 @@ class Judging:
         await self._ledger.fetch("park", self.worker_id, *columns(requests, 2))
         return [None] * len(requests)
 
-    def _report(self, event: Accepted | Held | Rejected, seconds: float) -> None:
+    def _report(self, event: Accepted | Held | Rejected) -> None:
         self._on_event()
         why = (
             {} if isinstance(event, Accepted) else {"reason": event.reason, "detail": event.detail}
@@ -202,7 +209,6 @@ class Judging:
         # A producer chooses the name of an unknown policy, and could make labels without end.
         policy = "" if why.get("reason") == "unknown_policy" else event.policy
         metrics.DECISIONS.labels(policy, event.type, why.get("reason", "")).inc()
-        metrics.DECISION_SECONDS.observe(seconds)
         log.info(
             event.type,
             request_id=event.request_id,

@@ -31,12 +31,12 @@ class Endpoint:
         self.model = model
         self.caller = Caller(model, prompt.system)
         self.breaker = Breaker(model.name, self._send_canary, health)
-        self._pace = Pace(model.max_concurrency, model.requests_per_minute)
-        self.slots = Slots(self._pace)
+        self.pace = Pace(model.max_concurrency, model.requests_per_minute)
+        self.slots = Slots(self.pace)
         self._canary = self.caller.adapter.body([Turn("user", prompt.render(CANARY))])
         self._failures_in_a_row = 0
         self._recoveries = 0
-        metrics.CONCURRENCY.labels(model.name).set_function(lambda: int(self._pace.concurrency))
+        metrics.CONCURRENCY.labels(model.name).set_function(lambda: int(self.pace.concurrency))
 
     async def complete(
         self, turns: Sequence[Turn], call_id: str, calls: list[Call]
@@ -104,20 +104,20 @@ class Endpoint:
 
     async def _departure(self, *, first: bool) -> float:
         now = time.monotonic()
-        while (departure := self._pace.book(now, first=first)) > now:
+        while (departure := self.pace.book(now, first=first)) > now:
             await anyio.sleep(departure - now)
             now = max(departure, time.monotonic())
-            if now >= self._pace.resume_at:
+            if now >= self.pace.resume_at:
                 break
         return now
 
     def _learn(self, result: Completion | Failure, sent_at: float, *, canary: bool) -> None:
         if isinstance(result, Completion):
             self._failures_in_a_row = 0
-            self._pace.completed()
+            self.pace.completed()
             return
         if result.kind == "throttled" or result.retry_after_s:
-            self._pace.throttled(
+            self.pace.throttled(
                 sent_at=sent_at,
                 now=time.monotonic(),
                 active=self.slots.active,
@@ -127,7 +127,7 @@ class Endpoint:
                 self.breaker.pause(f"{result.summary}, retry after {result.retry_after_s:.0f} s")
                 self.breaker.suspect()
         # A burst of 429s says no more than its first one did.
-        if result.kind != "throttled" or self._pace.concurrency == 1:
+        if result.kind != "throttled" or self.pace.concurrency == 1:
             self._failures_in_a_row += 1
             if self._failures_in_a_row == _FAILURES_THAT_RAISE_SUSPICION and not canary:
                 self.breaker.suspect()

@@ -7,6 +7,7 @@ from collections import deque
 from tallygate_worker.backoff import backoff
 
 _LONGEST_RETRY_AFTER_S = 3600
+_REPLAYS_BOOK_AHEAD_S = 0.05
 
 
 class Pace:
@@ -26,6 +27,14 @@ class Pace:
         departure = max(now, self.resume_at, 0 if first else self._next_departure)
         self._next_departure = max(departure, self._next_departure) + self._gap_s
         return departure
+
+    def room_for_replays(self, now: float, under_way: int) -> int:
+        """How many more can start without a live call having to queue behind them."""
+        room = max(1, int(self.concurrency) // 4) - under_way
+        free_s = now + _REPLAYS_BOOK_AHEAD_S - max(now, self._next_departure, self.resume_at)
+        if free_s < 0:
+            return 0
+        return min(room, 1 + int(free_s / self._gap_s)) if self._gap_s else room
 
     def completed(self) -> None:
         self._cuts_in_a_row = 0
