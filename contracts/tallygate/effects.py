@@ -143,7 +143,10 @@ class Effects:
             else:
                 await connection.execute(commit)
                 return
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            # A handler can also pass on the cancellation of a task of its own.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             if connection.is_closed():
                 raise PostgresDown from error
             # A failed commit leaves no transaction either, but has changed nothing.

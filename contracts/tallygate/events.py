@@ -98,7 +98,7 @@ class Accepted(_Decision):
     unit: str = Field(description="The request's, with a currency code in upper case.")
     rows: list[str] = Field(description="The source's ids of the rows that were counted.")
     minus_rows: list[str] = Field(description="The source's ids of the rows that were subtracted.")
-    decided_by: str = Field(description="`gate`, or else it names the operator who approved.")
+    decided_by: str = Field(description="`gate`, or `operator:` and who approved.")
 
     @property
     def amount(self) -> Decimal:

@@ -11,6 +11,7 @@ _CAUSES = {
     "missing": "is required",
     "extra_forbidden": "is not a known field; check its spelling",
     "model_type": "must be an object",
+    "int_type": "must be a whole number, with no quotes or point",
     "dict_type": "must be an object",
     "string_unicode": "holds a lone surrogate, which is not text",
 }

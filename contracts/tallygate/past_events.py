@@ -30,12 +30,10 @@ class Search:
         kafka: Kafka,
         receipts: Collection[Receipt],
         is_awaited: Callable[[Receipt], bool],
-        on_found: Callable[[], None],
     ) -> None:
         self._kafka = kafka
         self._receipts = receipts
         self._is_awaited = is_awaited
-        self._on_found = on_found
         self._trails = {receipt.request_id.encode(): receipt.trail for receipt in receipts}
         # A hold is the outcome only if nothing closed it later, so holds are noted last.
         self._holds: list[Held] = []
@@ -68,7 +66,6 @@ class Search:
                     self._trails[hold.request_id.encode()].note(hold)
             for receipt in covered:
                 receipt.trail.searched = True
-            self._on_found()
 
     def _homes(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
         if len(self._trails) > 10 * len(partitions):
@@ -118,5 +115,4 @@ class Search:
                         self._held_at_ms[event.request_id] = record.timestamp
                     else:
                         self._trails[record.key].note(event)
-                self._on_found()
         consumer.pause(*partitions)

@@ -27,7 +27,7 @@ class Connector:
 
     def __init__(self, dsn: str, **options: Any) -> None:
         self._dsn = dsn
-        self._options = options | {"timeout": _CONNECT_TIMEOUT_S}
+        self._options: dict[str, Any] = options | {"timeout": _CONNECT_TIMEOUT_S}
         self._pooled = False
 
     async def connect(self) -> Connection:

@@ -1,5 +1,6 @@
 """What a producer holds once it has sent a request, and which event answers it."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 
@@ -17,10 +18,22 @@ class Trail:
     refusals: tuple[Refused, ...] = ()
     unreadable: UnreadableEvent | None = None
     searched: bool = False
+    _news: asyncio.Event | None = None
+
+    async def changed(self) -> None:
+        """Each trail wakes only its own waiters, so thousands of them cost no more each."""
+        self._news = self._news or asyncio.Event()
+        await self._news.wait()
+
+    def wake(self) -> None:
+        if self._news:
+            self._news.set()
+            self._news = None
 
     def note(self, event: Event | UnreadableEvent) -> None:
         """Events may come in any order, since they are on two topics."""
         self.heard_at = time.time()
+        self.wake()
         known = self.decision
         if isinstance(event, UnreadableEvent):
             self.unreadable = event

@@ -24,6 +24,7 @@ from tallygate.kafka_settings import Kafka
 from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, read_until, unavailable
 from tallygate.past_events import Search
 from tallygate.receipts import Receipt, Trail
+from tallygate.workers_progress import WorkersProgress
 
 _CLOCK_SKEW_S = 1  # More only delays an outcome, until the search finds it.
 _LEAST_PATIENCE_S = 1
@@ -48,7 +49,7 @@ class Watcher:
         self._tasks: list[asyncio.Task[None]] = []
         self._caught_up = False
         self._searching = False
-        self._news = asyncio.Event()
+        self._progress = WorkersProgress(kafka)
         self._wanted = asyncio.Event()
 
     def trail_of(self, key: bytes) -> Trail:
@@ -97,8 +98,9 @@ class Watcher:
         return task
 
     def _announce(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        for wait in self._waits:
+            if wait.receipts:
+                wait.receipts[0].trail.wake()
 
     async def _next(self, wait: _Wait, final: bool) -> Event:
         receipt, tasks = wait.receipts[0], self._tasks
@@ -116,7 +118,7 @@ class Watcher:
                     raise await self._no_outcome(wait)
             with suppress(TimeoutError):
                 async with asyncio.timeout(quiet_since + wait.timeout_s - time.time()):
-                    await self._news.wait()
+                    await receipt.trail.changed()
 
     def _raise_failure(self, tasks: list[asyncio.Task[None]]) -> None:
         for task in tasks:
@@ -166,15 +168,11 @@ class Watcher:
         return partitions
 
     def _note(self, records: list[ConsumerRecord]) -> None:
-        noted = False
         for record in records:
             if trail := self._trails.get(record.key):
                 if not trail.heard_at:
                     self._latencies_s.append(max(0, record.timestamp / 1000 - trail.sent_at))
                 trail.note(event_in(record))
-                noted = True
-        if noted:
-            self._announce()
 
     def _is_overdue(self, wait: _Wait) -> bool:
         patience_s = min(_LEAST_PATIENCE_S + 1.25 * max(self._latencies_s), wait.timeout_s / 4)
@@ -197,7 +195,7 @@ class Watcher:
         receipts = [r for r in self._awaited if not r.trail.searched and r.outcome is None]
         self._searching = True
         try:
-            await Search(self._kafka, receipts, self._awaited.__contains__, self._announce).run()
+            await Search(self._kafka, receipts, self._awaited.__contains__).run()
         finally:
             self._searching = False
 
@@ -215,28 +213,4 @@ class Watcher:
             return "It is held until an operator acts: see `tallygate holds list`."
         searching = self._searching and not receipt.trail.searched
         more = " If it is a resend, wait longer: past events were still being searched."
-        return await self._where(receipt) + (more if searching else "")
-
-    async def _where(self, receipt: Receipt) -> str:
-        topics = self._kafka.topics
-        partition = TopicPartition(topics.requests, receipt.partition)
-        try:
-            with anyio.fail_after(3):
-                async with kafka_clients.admin(self._kafka) as admin:
-                    offsets = await admin.list_consumer_group_offsets(
-                        topics.consumer_group, partitions=[partition]
-                    )
-        except kafka_clients.FAILURES as error:
-            return (
-                "Check that Kafka and `tallygate worker` are running (asking Kafka how far the "
-                f"workers have read failed: {kafka_clients.cause_of(error)})."
-            )
-        if partition in offsets and offsets[partition].offset > receipt.offset:
-            return (
-                "A worker has read it but not decided: a model may be slow or down, or the policy "
-                "paused. The worker's log says which."
-            )
-        return (
-            f"No worker has read it from {topics.requests}: `tallygate worker` is not running, or "
-            "is behind."
-        )
+        return await self._progress.explain(receipt) + (more if searching else "")

@@ -1,6 +1,7 @@
 """`tallygate.consume`: each accepted amount takes effect once, and none is skipped."""
 
 import asyncio
+import re
 from collections import Counter
 from contextlib import suppress
 
@@ -161,6 +162,12 @@ async def rolls_back(connection):
     await connection.execute("rollback")
 
 
+async def awaits_a_cancelled_task(connection):
+    task = asyncio.create_task(asyncio.sleep(60))
+    task.cancel()
+    await task
+
+
 async def hangs(connection):
     await asyncio.Event().wait()
 
@@ -174,6 +181,7 @@ async def hangs(connection):
         (swallows_an_error, "caught the error of a statement", {"events_per_transaction": 10}),
         (commits, "a handler must not commit", {"events_per_transaction": 10}),
         (rolls_back, "ended its transaction", {}),
+        (awaits_a_cancelled_task, "CancelledError", {"attempts": 1}),
         (hangs, "timed out", {"timeout_s": 1, "attempts": 1}),
     ],
 )
@@ -240,6 +248,20 @@ def test_events_that_expired_unread_stop_the_consumer(shop):
 
     shop.sql("update tallygate_offsets set next_offset = 6")
     assert consume(shop) == 2
+
+
+def test_the_manuals_plain_sql_pays_once(shop):
+    manual = (payouts.EXAMPLES.parent / "consumers.md").read_text()
+    tables, statement = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
+    for table in tables.split(";")[:-1]:
+        shop.sql(table)
+    publish(shop, [accepted("refund-0"), accepted("refund-1")])
+
+    for _ in range(2):
+        shop.sql(statement, f"{shop.name}-event-of-refund-0", "refund-0", "64.90", "USD")
+
+    assert consume(shop) == 1
+    assert paid(shop) == Counter(ids(2))
 
 
 def test_a_consumer_that_is_set_up_wrongly_says_so_at_once(shop):

@@ -236,6 +236,28 @@ def test_an_invalid_request_is_refused_before_anything_is_sent(deployment):
     assert sent(deployment) == 0
 
 
+def test_a_timeout_says_when_a_worker_has_the_request(running):
+    request, released = running.request(), []
+
+    async def slow(call):
+        await running.first.until(lambda: released)
+        return call.claim()
+
+    running.script(request["question"], slow)
+
+    async def job(client):
+        receipt = await client.submit(request)
+        async with asyncio.timeout(60):
+            while True:  # The worker reports its offsets to Kafka once a second.
+                with pytest.raises(tallygate.NoOutcome) as timeout:
+                    await client.outcome(receipt, timeout_s=0.3)
+                if "A worker has read it but not decided" in str(timeout.value):
+                    released.append(True)
+                    return await client.outcome(receipt)
+
+    assert with_client(running, job).type == "accepted"
+
+
 def test_a_missing_topic_is_named(deployment):
     deployment.settings["kafka"]["topic_prefix"] = "misspelt"
 

@@ -5,7 +5,9 @@ import os
 import runpy
 import subprocess
 import sys
+import uuid
 
+import asyncpg
 import pytest
 
 import tallygate
@@ -15,6 +17,7 @@ from tallygate_worker.config import load_config
 
 pytestmark = pytest.mark.xdist_group("sandbox")
 EXAMPLE_TESTS = runpy.run_path(str(EXAMPLES / "test_refunds.py"))
+FEES = f"fees_{uuid.uuid4().hex}"
 PRODUCTION = """
 [kafka]
 topic_prefix = "judgments"
@@ -30,15 +33,14 @@ source = "fees"
 
 [sources.fees]
 dsn = "postgresql:///production"
-query = '''select unnest($1::text[]) as document_id, 'fee' as row_id, 'Fee' as description,
-           1.5 as amount, 'EUR' as unit'''
+query = "select * from {table} where document_id = any($1)"
 """
 
 
 @pytest.fixture(scope="module")
 def box(services, tmp_path_factory):
     config = tmp_path_factory.mktemp("sandbox") / "tallygate.toml"
-    config.write_text(PRODUCTION)
+    config.write_text(PRODUCTION.replace("{table}", FEES))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TALLYGATE_KAFKA__TOPIC_PREFIX", "judgments")
         with sandbox(config, servers=(services["bootstrap_servers"], services["dsn"])) as box:
@@ -83,6 +85,12 @@ def test_the_request_steers_the_stand_ins_and_the_real_gate_decides(box):
         requests.append(request | {"question": "What is owed?", "context": context} | fields)
 
     async def judge():
+        connection = await asyncpg.connect(box.dsn)
+        await connection.execute(
+            f"""create table {FEES} as select 'case-4' as document_id, 'fee' as row_id,
+                'Fee' as description, 1.5 as amount, 'EUR' as unit"""
+        )
+        await connection.close()
         async with tallygate.Client(box.kafka) as client:
             events = client.outcomes(await client.submit_all(requests))
             return [e.value if e.type == "accepted" else e.reason async for e in events]
