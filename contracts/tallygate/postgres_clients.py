@@ -1,6 +1,6 @@
 """Connect to Postgres, directly or through a pooler."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import asyncpg
 
@@ -53,9 +53,8 @@ class Connector:
         return await self._connect(statement_cache_size=0)
 
     async def _connect(self, **options: Any) -> Connection:
-        connection: Connection
         try:
-            connection = await asyncpg.connect(self._dsn, **self._options, **options)
+            return cast(Connection, await asyncpg.connect(self._dsn, **self._options, **options))
         except OSError:
             raise
         except ValueError:
@@ -64,4 +63,3 @@ class Connector:
                 "dsn: not a valid Postgres URL. Check its port and options, and percent-encode "
                 "special characters in the password."
             ) from None
-        return connection
