@@ -32,7 +32,7 @@ async def store(ledger: Ledger, rows: Iterable[Row], *, replace: bool, dry_run: 
         async with ledger.lend() as connection:
             transaction = connection.transaction(isolation="read_committed")
             await transaction.start()
-            stored = await _store(connection, ledger.queries, rows, replace, dry_run)
+            stored = await _store(connection, ledger.queries, rows, replace)
             await (transaction.rollback() if dry_run else transaction.commit())
     except asyncpg.LockNotAvailableError:
         raise NotLoaded("The ledger is busy with a long transaction. Try again.") from None
@@ -42,7 +42,7 @@ async def store(ledger: Ledger, rows: Iterable[Row], *, replace: bool, dry_run: 
 
 
 async def _store(
-    connection: Connection, query: dict[str, str], rows: Iterable[Row], replace: bool, dry_run: bool
+    connection: Connection, query: dict[str, str], rows: Iterable[Row], replace: bool
 ) -> Stored:
     async def refuse(name: str, cause: str) -> None:
         if found := await connection.fetch(query[name], MOST_SHOWN):
@@ -51,11 +51,6 @@ async def _store(
 
     await connection.execute(query["begin_load"])
     await connection.copy_records_to_table("read_rows", schema_name="pg_temp", records=rows)
-    await refuse(
-        "repeated_row_ids",
-        "line {0}: the row id {1} is on line {2} too. Choose another --row-id-column, or number "
-        "the rows with --row-id-column none.",
-    )
     await connection.execute(query["compare_loaded_documents"])
     spent = "The document {0} cannot be changed: its row {1} has paid for the request {2}."
     await refuse("spent_loaded_documents", spent)
@@ -71,8 +66,16 @@ async def _store(
         for size, (what, limit) in zip(sizes, _LIMITS.items(), strict=True)
         if size > limit
     ]
-    if not dry_run:
-        await connection.execute(query["write_loaded_rows"])
+    try:
+        async with connection.transaction():
+            await connection.execute(query["write_loaded_rows"])
+    except asyncpg.UniqueViolationError:
+        await refuse(
+            "repeated_row_ids",
+            "line {0}: the row id {1} is on line {2} too. Choose another --row-id-column, or "
+            "number the rows with --row-id-column none.",
+        )
+        raise
     if "changed" in states:
         # Whoever read the old rows could still spend them after this commit, and the same items
         # could then pay again under other ids. So look last, while no attempt can open or close.

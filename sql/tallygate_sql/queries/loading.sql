@@ -24,15 +24,17 @@ limit $1;
 -- One load at a time from here on, so that two cannot mix their rows in one document.
 select pg_advisory_xact_lock(hashtextextended('tallygate load {schema}', 0));
 set local jit = off;
+set local work_mem = '64MB';
+analyze pg_temp.read_rows (document_id, line);
 
-create temporary table loaded_rows on commit drop as
-select document_id, place, coalesce(row_id, place::text) as row_id, description,
+-- It goes when read_rows does.
+create temporary view loaded_rows as
+select document_id, line, place, coalesce(row_id, place::text) as row_id, description,
        amount::numeric, unit
 from (
     select *, row_number() over (partition by document_id order by line) as place
     from pg_temp.read_rows
 ) numbered;
-analyze pg_temp.loaded_rows (document_id, place);
 
 create temporary table loaded_documents on commit drop as
 select document_id,
@@ -40,8 +42,8 @@ select document_id,
        count(*) as row_count,
        max(length(description)) as longest_description,
        sum(length(description)) as description_characters,
-       sum(octet_length(row_id)) as row_id_bytes
-from pg_temp.loaded_rows
+       coalesce(sum(octet_length(row_id)), 0) as row_id_bytes
+from pg_temp.read_rows
 group by document_id;
 analyze pg_temp.loaded_documents (document_id);
 
@@ -89,6 +91,7 @@ order by document_id
 limit $5;
 
 -- name: write_loaded_rows
+-- A row id that is repeated fails on the primary key, which saves every other load a search for it.
 delete from {schema}.source_rows
 where document_id in (select document_id collate "default" from pg_temp.loaded_documents
                       where state = 'changed');
@@ -98,7 +101,7 @@ select document_id, row_id, description, amount, unit
 from pg_temp.loaded_rows
 where not exists (select from pg_temp.loaded_documents document
                   where document.document_id = loaded_rows.document_id and state = 'same')
-order by document_id, place;
+order by document_id, line;
 
 -- name: hold_decisions_still
 -- Workers wait from here to the commit, so neither a queue for the lock nor a frozen loader may
