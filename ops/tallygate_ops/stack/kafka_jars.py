@@ -25,7 +25,7 @@ _JAVA = Program(
     find_installed=_installed_java,
     debian_package="default-jre-headless",
     conda_packages=("openjdk>=17",),
-    conda_size="about 200 MB",
+    conda_size="about 150 MB",
 )
 _MAVEN = Program(
     title="Maven",
@@ -33,7 +33,7 @@ _MAVEN = Program(
     find_installed=lambda: on_path("mvn"),
     debian_package="maven",
     conda_packages=("maven",),
-    conda_size="about 200 MB with its Java",
+    conda_size="about 10 MB, and Java if not yet fetched",
 )
 
 
@@ -62,7 +62,7 @@ def _download(folder: Path, java: Path) -> None:
     ]
     environment = {
         **os.environ,
-        "JAVA_HOME": str(java.resolve().parents[1]),
+        "PATH": os.pathsep.join([str(java.parent), *os.get_exec_path()]),
         # The optimising compiler costs a run this short more than it gives back.
         "MAVEN_OPTS": f"-XX:TieredStopAtLevel=1 {os.environ.get('MAVEN_OPTS', '')}",
     }

@@ -16,7 +16,8 @@ from .progress import step
 _VERSION = "0.3.38"
 _SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 _BUILT = CacheEntry(
-    f"llama-server-{_VERSION}", "llama-server, built from source (80 MB, 2 to 3 minutes on 2 cores)"
+    f"llama-server-{_VERSION}",
+    "llama-server, built from source (80 MB, about 3 minutes on 2 cores)",
 )
 
 
@@ -39,15 +40,16 @@ _MAKE = Program(
     find_installed=lambda: on_path("make"),
     debian_package="make",
     conda_packages=("make",),
-    conda_size="about 2 MB",
+    conda_size="about 1 MB",
 )
 _COMPILER = Program(
     title="A C++ compiler",
     executable="c++",
     find_installed=lambda: on_path("c++"),
     debian_package="g++",
-    conda_packages=("cxx-compiler",),
-    conda_size="about 200 MB",
+    # Without binutils, conda-forge's compiler has `ar` only under a name that CMake does not try.
+    conda_packages=("cxx-compiler", "binutils") if sys.platform == "linux" else ("cxx-compiler",),
+    conda_size="about 180 MB",
 )
 _TOOLS = (_CMAKE, _MAKE, _COMPILER)
 

@@ -59,7 +59,13 @@ _WEIGHTS = [model.weights for model in _MODELS]
 
 
 def planned_downloads() -> list[str]:
-    return [*llama_server.planned_downloads(), *weights.planned_downloads(*_WEIGHTS)]
+    missing = [*llama_server.planned_downloads(), *weights.planned_downloads(*_WEIGHTS)]
+    if missing or not all(
+        primed_state(model.name, llama_server.locate(), file).is_complete
+        for model, file in zip(_MODELS, weights.gguf_files(*_WEIGHTS), strict=True)
+    ):
+        missing.append("Each model's reading of the system prompt (120 MB, a minute on 2 cores)")
+    return missing
 
 
 @contextmanager
@@ -104,14 +110,14 @@ def _environment() -> dict[str, str]:
 
 def _options(port: int) -> Command:
     # Both servers work at once, and a server's threads spin while they wait for each other. With
-    # more threads than cores, both get ten times slower.
+    # more threads than cores, both get many times slower.
     threads = max(1, usable_cores() // len(_MODELS))
     return [
         *("--host", LOOPBACK, "--port", str(port), "--threads", str(threads)),
         # One slot: the prompt's stable start is read once, and replies do not depend on what else
         # is in the batch.
         *("--parallel", "1", "--ctx-size", "8192", "--jinja"),
-        *("--cache-ram", "1024"),
+        *("--cache-ram", "0"),  # or it would keep up to 8 GB of earlier prompts
     ]
 
 

@@ -61,6 +61,8 @@ class Program:
             *(self._conda(), "create", "--yes", "--prefix", prefix),
             *("--override-channels", "--channel", "conda-forge", *self.conda_packages),
         ]
+        if self.system_wide:
+            prefix.parent.chmod(0o755)  # whatever the umask was when we made it
         with step(f"Installing {self._environment.description}"):
             run(command, purpose=f"install {self.title}", log=self._environment.log, umask=0o022)
 
