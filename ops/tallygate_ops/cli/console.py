@@ -51,7 +51,7 @@ def console(host: str, port: int, url: str | None, proxy_header: str | None) -> 
     async def job(_: Config, ledger: Ledger) -> None:
         access = Access(url, proxy_header, os.environ.get("TALLYGATE_PROXY_SECRET", ""))
         with listen(host, port) as (listener, address):
-            say(f"The console is at {url or address}")
+            say(f"The console{f' for {url}' if url else ''} listens at {address}")
             if not (proxy_header or await list_operators(ledger)):
                 say("Nobody can log in yet. Run `tallygate operators add NAME` for a token.")
             await serve(build_app(ledger, access, read_config), listener)

@@ -6,6 +6,7 @@ alter table {schema}.holds
     add column document_id      text collate "C" not null,
     add column pipeline_version text not null,
     add column proposed_by      text; -- the operator whose approval waits for a second one
+create index holds_of_document on {schema}.holds (document_id);
 
 -- What a filter means, for listing, counting and replaying alike. The planner inlines it.
 create function {schema}.matching_holds(

@@ -81,8 +81,8 @@ document.addEventListener("keydown", (event) => {
   if (key === "Escape") {
     if (note) arm(null);
     target.blur();
-  } else if (key === "Enter" && target === note) {
-    document.querySelector(".armed")?.click();
+  } else if (key === "Enter" && target.matches(".review input")) {
+    if (target === note) document.querySelector(".armed")?.click();
   } else if (key === "Enter" && target.matches(".list [data-step]")) {
     target.closest("tr").querySelector("a")?.click();
   } else if (target.matches("input:not([type=checkbox])")) {
