@@ -70,8 +70,8 @@ def remove_safeguards(only):
     with cluster() as (services, directory, servers):
         missed = False
         for name in only or safeguards.REMOVALS:
-            found, report = safeguards.run_without(name, services, directory, **servers)
-            say(f"\nWithout {name}: {'caught' if found else 'NOT CAUGHT'}\n{report}")
+            found, outcome = safeguards.run_without(name, services, directory, **servers)
+            say(f"\nWithout {name}: {'caught' if found else 'NOT CAUGHT'}\n{outcome}")
             missed |= not found
         if missed:
             sys.exit(1)

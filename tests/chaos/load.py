@@ -188,7 +188,7 @@ class Load:
         return Counter(request_id for (request_id,) in rows)
 
     def wait_until_settled(self, patience_s):
-        """Gives up once nothing has moved for `patience_s`. The checker then says what is lost."""
+        """Gives whether it did settle. It gives up once nothing has moved for `patience_s`."""
         ends = self.flush()
         last, moved_at = None, time.monotonic()
         while time.monotonic() - moved_at < patience_s:
@@ -197,7 +197,8 @@ class Load:
                 "select (select count(*) from pending) + (select count(*) from outbox)"
             )
             if reached == ends and not waiting:
-                return
+                return True
             if (reached, waiting) != last:
                 last, moved_at = (reached, waiting), time.monotonic()
             time.sleep(0.25)
+        return False

@@ -124,7 +124,8 @@ class Run:
             stop_replays.set()
             for operator in operators:
                 operator.result()
-            stream.wait_until_settled(patience_s)
+            if not stream.wait_until_settled(patience_s):
+                not_done.append("the end of the backlog")
             stop.set()
             supervisor.result()
             with fleet.stopped():

@@ -68,7 +68,7 @@ def edited(removal):
 
 
 def run_without(name, services, directory, **servers):
-    """Gives whether the checker found the harm that is expected, and its report."""
+    """Gives whether the checker found the harm that is expected, and the run's outcome."""
     removal = REMOVALS[name]
     copy = directory / name.replace(" ", "-")
     for package in _PACKAGES:
@@ -76,5 +76,8 @@ def run_without(name, services, directory, **servers):
     (copy / removal.file).write_text(edited(removal))
     run = Run(services, directory, environment={"PYTHONPATH": os.fspath(copy)}, **servers)
     faults = 2 * len(removal.faults)
-    outcome = run(seed=1, requests=2000, faults=faults, names=removal.faults, patience_s=30)
-    return bool(removal.shows_as & outcome.report.violations.keys()), outcome.report
+    outcome = run(seed=1, requests=600, faults=faults, names=removal.faults)
+    # A run that stalls also loses requests, which would show nothing about the safeguard.
+    return not outcome.not_done and bool(
+        removal.shows_as & outcome.report.violations.keys()
+    ), outcome
