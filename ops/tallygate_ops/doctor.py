@@ -43,19 +43,30 @@ class Finding:
 
 
 async def examine(config: Config, document_id: str | None) -> list[Finding]:
-    configure_logs("error")
     sources = dict.fromkeys([*(each.source for each in config.policies.values()), *config.sources])
-    checks = {
-        "configuration": _configuration(config),
-        "postgres": _postgres(config),
-        "kafka": _kafka(config),
-        **{f"source {n or 'source_rows'}": _source(config, n, document_id) for n in sources},
-        **{f"model {model.name}": _model(model) for model in config.models},
-    }
+    findings = await _run_all(
+        {
+            "configuration": _configuration(config),
+            "postgres": _postgres(config),
+            "kafka": _kafka(config),
+            **{f"source {n or 'source_rows'}": _source(config, n, document_id) for n in sources},
+        }
+    )
+    if not any(f.status == "failed" for f in findings if f.subject in ("postgres", "kafka")):
+        findings += await _run_all({"history": _history(config)})
+    return findings + await examine_models(config.models)
+
+
+async def examine_models(models: list[Model]) -> list[Finding]:
+    return await _run_all({f"model {model.name}": _model(model) for model in models})
+
+
+async def _run_all(checks: dict[str, _Notes]) -> list[Finding]:
+    configure_logs("error")
     findings: dict[str, list[Finding]] = {subject: [] for subject in checks}
 
     async def collect(subject: str, notes: _Notes) -> None:
-        found = findings.setdefault(subject, [])
+        found = findings[subject]
         try:
             async for status, detail in notes:
                 found.append(Finding(subject, status, detail))
@@ -69,8 +80,6 @@ async def examine(config: Config, document_id: str | None) -> list[Finding]:
     async with anyio.create_task_group() as group:
         for subject, notes in checks.items():
             group.start_soon(collect, subject, notes)
-    if all(each.status != "failed" for each in findings["postgres"] + findings["kafka"]):
-        await collect("history", _history(config))
     return [finding for found in findings.values() for finding in found]
 
 

@@ -11,7 +11,7 @@ from tallygate_ops.cli.shell import config_option, config_path, plain_errors
 
 
 @contextmanager
-def _stack_errors() -> Iterator[None]:
+def stack_errors() -> Iterator[None]:
     from tallygate_ops.stack import StackError
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -36,9 +36,9 @@ def _stack_errors() -> Iterator[None]:
 @click.option("--record", type=click.Path(path_type=Path), hidden=True)
 def demo(models: str, record: Path | None) -> None:
     """Start everything, judge some samples, work a hold, and stop."""
-    from tallygate_ops.demo.show import run_demo
+    from tallygate_ops.demo.running import run_demo
 
-    with _stack_errors():
+    with stack_errors():
         run_demo(recorded=models == "recorded", own_config=config_path(), record_to=record)
 
 
@@ -61,5 +61,5 @@ def dev(directory: Path, no_models: bool) -> None:
     """
     from tallygate_ops.dev import run_dev
 
-    with _stack_errors():
+    with stack_errors():
         run_dev(directory, models=not no_models, start_from=config_path())

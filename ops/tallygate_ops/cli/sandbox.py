@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from tallygate_ops.cli.local import _stack_errors
+from tallygate_ops.cli.local import stack_errors
 from tallygate_ops.cli.shell import config_option, config_path, json_option, print_json
 
 
@@ -21,7 +21,7 @@ def sandbox(as_json: bool) -> None:
     """
     from tallygate_ops import sandbox
 
-    with _stack_errors(), suppress(KeyboardInterrupt), sandbox.sandbox(config_path()) as box:
+    with stack_errors(), suppress(KeyboardInterrupt), sandbox.sandbox(config_path()) as box:
         facts = {
             "bootstrap_servers": box.kafka.bootstrap_servers,
             "topic_prefix": box.kafka.topic_prefix,

@@ -7,10 +7,7 @@ soon as the sandbox's own worker has read it.
 
 import os
 import secrets
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -23,15 +20,14 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from tallygate import Kafka
 from tallygate_ops.loopback_models import serve_on_loopback
+from tallygate_ops.own_worker import own_worker
 from tallygate_ops.sandbox import stand_ins
-from tallygate_ops.stack import local_stack, spawn
+from tallygate_ops.stack import local_stack
 from tallygate_worker.config import Postgres, read_toml
-from tallygate_worker.errors import Stopped
 from tallygate_worker.kafka.topics import create_topics
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.migrations import migrate
 
-_START_TIMEOUT_S = 120
 _REFUNDS = {"policies": {"refunds": {"bounds": {"USD": ["0", "5000"]}}}}
 
 
@@ -53,7 +49,7 @@ class Sandbox:
         """Each row is (row_id, description, amount). For policies without a `source`."""
         ids, descriptions, amounts = zip(*rows, strict=True)
         arguments = document_id, ids, descriptions, list(map(str, amounts)), unit
-        self._portal.call(self._ledger.fetch, "add_sandbox_document", *arguments)
+        self._portal.call(self._ledger.fetch, "add_document", *arguments)
 
 
 def _rules(config: str | Path | None) -> dict[str, Any]:
@@ -72,24 +68,6 @@ def _rules(config: str | Path | None) -> dict[str, Any]:
 def _write(path: Path, settings: Mapping[str, Any]) -> Path:
     path.write_text(tomlkit.dumps(settings), encoding="utf-8")
     return path
-
-
-@contextmanager
-def _worker(config_path: Path, log_path: Path) -> Iterator[None]:
-    command = [sys.executable, "-m", "tallygate_ops", "worker", "--config", str(config_path)]
-    environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("TALLYGATE_")}
-    deadline = time.monotonic() + _START_TIMEOUT_S
-    with (
-        log_path.open("wb") as log,
-        spawn(command, stdout=log, stderr=subprocess.STDOUT, env=environment) as worker,
-    ):
-        while b'"ready"' not in log_path.read_bytes():
-            if worker.poll() is not None or time.monotonic() > deadline:
-                said = log_path.read_text(encoding="utf-8")[-2000:].replace(f"{config_path}: ", "")
-                raise Stopped(f"The sandbox's worker did not start:\n{said}")
-            time.sleep(0.05)
-        config_path.unlink()
-        yield
 
 
 @contextmanager
@@ -132,6 +110,11 @@ def sandbox(
             ],
         }
         log_path = folder / "worker.log"
-        running.enter_context(_worker(_write(folder / "worker.toml", settings | judging), log_path))
+        worker_config = _write(folder / "worker.toml", settings | judging)
+        environment = {
+            k: v for k, v in os.environ.items() if not k.upper().startswith("TALLYGATE_")
+        }
+        running.enter_context(own_worker(worker_config, log_path, environment))
+        worker_config.unlink()
         config_path = _write(folder / "tallygate.toml", settings)
         yield Sandbox(kafka, servers[1], config_path, log_path, ledger, portal)
