@@ -3,7 +3,7 @@ MODELS ?= live
 BIN := .venv/bin
 INSTALL := $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
 
-.PHONY: chaos safeguards resume demo test lint mutation constraints
+.PHONY: chaos safeguards resume demo test full-size lint mutation constraints
 
 # CONFIG=file uses that file's [[models]] and downloads none.
 demo: .venv/product
@@ -11,6 +11,9 @@ demo: .venv/product
 
 test: .venv/tools
 	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
+
+full-size: .venv/tools
+	$(BIN)/pytest -q -rP -n 4 tests/full_size $(ARGS)
 
 lint: .venv/tools
 	$(BIN)/ruff check
