@@ -6,7 +6,7 @@
 # ROLE is migrator, worker, operator, producer or consumer. The other arguments go to Kafka's own
 # tool, which KAFKA_ACLS names. TOPIC_PREFIX is kafka.topic_prefix. A consumer also needs CONSUMER,
 # the name that it gives to `tallygate.consume`.
-set -eu
+set -euf
 role=${1:?name a role} principal=${2:?name a principal, such as User:tallygate}
 shift 2
 p=${TOPIC_PREFIX:-judgments}

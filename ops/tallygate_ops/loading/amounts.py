@@ -19,7 +19,13 @@ from tallygate_ops.loading.notation import (
 from tallygate_ops.loading.options import Options
 from tallygate_ops.loading.table import Table
 
-_is_plain = re.compile(r"-?[1-9][0-9]{0,18}(\.[0-9]{1,19})?").fullmatch
+_USUAL = {
+    mark: re.compile(
+        rf"(-?)([$€£]?)([1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}}){{1,5}}|[1-9][0-9]{{0,17}})"
+        rf"(?:[{mark}]([0-9]{{1,18}}))?(?: ?([$€£]))?"
+    ).fullmatch
+    for mark, other in (".,", ",.")
+}
 _has_exponent = re.compile(r"[0-9][eE][+-]?[0-9]").search
 
 
@@ -43,9 +49,9 @@ class AmountReader:
         numbers = all(isinstance(row[i], Number) for row in table.sample for i in self._indexes)
         if not self._mark and not numbers and (proof := proven_mark(self._every_cell(table))):
             self._mark, self._why = proof[1], f"line {proof[0]} shows"
-        # Most files need none of what follows, and are read in half the time without it.
-        has_points = self._mark == "." or (self._mark is None and self._is_json)
-        self._is_simple = has_points and columns.minus is None and columns.sign is None
+        # The usual spellings take a short cut, which gives what `_read` would in less time.
+        self._is_simple = columns.minus is None and columns.sign is None
+        self._usual = _USUAL[self._mark] if self._is_simple and self._mark else None
 
     def _every_cell(self, table: Table) -> Iterator[tuple[int, str]]:
         for line, cells in table.records():
@@ -58,8 +64,14 @@ class AmountReader:
     def read(self, cells: list[str]) -> tuple[str, tuple[str, ...]]:
         """The amount in fixed point, and whatever speaks of its currency."""
         index = self._columns.amount
-        if self._is_simple and _is_plain(cell := cells[index]):
-            return cell, self._currencies[index]
+        if isinstance(number := cells[index], Number) and self._is_simple:
+            if is_amount(number) and not _is_zero(number):
+                return str(number), self._currencies[index]
+        elif self._usual and (usual := self._usual(cells[index])):
+            sign, before, whole, fraction, after = usual.groups()
+            whole = whole.replace(",", "").replace(".", "")
+            labels = (*(before + (after or "")), *self._currencies[index])
+            return f"{sign}{whole}.{fraction}" if fraction else sign + whole, labels
         if len(self._indexes) == 1:
             return self._read(cells, self._indexes[0])
         read = [self._read(cells, index) for index in self._indexes if cells[index]]
