@@ -78,6 +78,5 @@ def run_without(name, services, directory, **servers):
     faults = 2 * len(removal.faults)
     outcome = run(seed=1, requests=600, faults=faults, names=removal.faults)
     # A run that stalls also loses requests, which would show nothing about the safeguard.
-    return not outcome.not_done and bool(
-        removal.shows_as & outcome.report.violations.keys()
-    ), outcome
+    harms = outcome.report.violations.keys() - ({"lost"} if outcome.not_done else set())
+    return bool(removal.shows_as & harms), outcome
