@@ -3,6 +3,9 @@ MODELS ?= live
 BIN := .venv/bin
 INSTALL := $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
 
+# Without cached bytecode, each of the many processes started here takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: chaos safeguards resume demo test full-size lint mutation constraints
 
 # CONFIG=file uses that file's [[models]] and downloads none.
@@ -13,7 +16,7 @@ test: .venv/tools
 	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
 
 full-size: .venv/tools
-	$(BIN)/pytest -q -rP -n 4 tests/full_size $(ARGS)
+	$(BIN)/pytest -q -rP --show-capture=stdout -n 4 tests/full_size $(ARGS)
 
 lint: .venv/tools
 	$(BIN)/ruff check
