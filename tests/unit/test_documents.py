@@ -32,6 +32,7 @@ def test_no_rows_is_not_a_fault():
         (("", "Mug", "1", "USD"), "A row_id is empty"),
         (("a\nb", "Mug", "1", "USD"), "has a control character"),
         (("m" * 257, "Mug", "1", "USD"), "is over 256 characters"),
+        (("mug", "[erased]", "1", "USD"), "The description of row mug was erased"),
         (("mug", "Mug", "NaN", "USD"), "that of row mug is NaN"),
         (("mug", "Mug", "Infinity", "USD"), "that of row mug is Infinity"),
         (("mug", "Mug", "-Infinity", "USD"), "that of row mug is -Infinity"),

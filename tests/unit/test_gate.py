@@ -243,7 +243,10 @@ def test_identical_rows_on_both_sides_stay_two_rows():
 
 
 def test_a_later_request_for_an_identical_row_is_already_counted():
-    assert reason(claim("25", "r3=25"), rows=MUGS, spent={"a": "earlier"}) == "already_counted"
+    for paid in "acd":
+        held = verdict(claim("25", "r3=25"), rows=MUGS, spent={paid: "earlier"})
+        assert (held.reason, "request earlier" in held.detail) == ("already_counted", True)
+    assert reason(claim("25", "r3=25"), rows=MUGS, spent=dict.fromkeys("bef", "x")) == "accepted"
 
 
 def test_naming_one_row_twice_is_not_naming_its_twin():

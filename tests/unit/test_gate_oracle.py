@@ -98,7 +98,8 @@ def oracle(request, policy, rows, claims, spent):
         return "limit_breached"
     if Fraction(request.get("expected", value)) != value:
         return "reconciliation_break"
-    if policy["rows"] == "once" and any(row[0] in spent for row in plus + minus):
+    paid = {kind(row) for row in rows if row[0] in spent}
+    if policy["rows"] == "once" and any(kind(row) in paid for row in plus + minus):
         return "already_counted"
     if abs(value) > Fraction(policy["review_above"].get(unit, abs(value))):
         return "needs_review"

@@ -16,7 +16,7 @@ from tallygate_worker.gate import arithmetic
 from tallygate_worker.gate.claims import CONFIDENCES, Answer, Claim
 from tallygate_worker.gate.documents import Document, Row
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.gate.selection import Selection, is_zero, select
+from tallygate_worker.gate.selection import Selection, is_zero, select, spent_with_twins
 from tallygate_worker.gate.verdicts import Accept, Hold, Verdict, listed
 
 _REASONS = get_args(HoldReason)
@@ -120,9 +120,9 @@ def decide(request: Request, policy: Policy, evidence: Evidence) -> Verdict:
     value = recompute(request, counted, deducted)
     if hold := _miscalculated(request, first.claim, value):
         return hold
-    return next(broken_rules(request, policy, value, counted + deducted, evidence.spent), None) or (
-        acceptance(request, value, counted, deducted)
-    )
+    spent = spent_with_twins(evidence.spent, rows)
+    hold = next(broken_rules(request, policy, value, counted + deducted, spent), None)
+    return hold or acceptance(request, value, counted, deducted)
 
 
 @dataclass(slots=True)

@@ -19,6 +19,9 @@ MAX_ROW_ID_BYTES = 400_000
 Row = tuple[str, str, str, str]
 """`COLUMNS`, with the amount as fixed-point text. A plain tuple, since there are millions."""
 
+ERASED = "[erased]"
+"""What `tallygate erase` leaves of a description in the default source."""
+
 COLUMNS = ("row_id", "description", "amount", "unit")
 
 _is_unit = re.compile(UNIT).fullmatch
@@ -66,6 +69,8 @@ def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
     for name, values in zip(COLUMNS, columns, strict=True):
         if None in values:
             return invalid(f"Row {ids[values.index(None)]} has a NULL {name}")
+    if ERASED in descriptions:
+        return invalid(f"The description of row {ids[descriptions.index(ERASED)]} was erased")
     for unit in dict.fromkeys(units):
         if not _is_unit(unit):
             return invalid(

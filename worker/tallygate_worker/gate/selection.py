@@ -7,7 +7,7 @@ unit, any k count as the earliest k.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -48,6 +48,17 @@ def _earliest(selection: Selection, rows: list[Row]) -> None:
     for side in (selection.rows, selection.minus_rows):
         # A group runs out only if a row was named twice, which is a fault already.
         side[:] = [next(untaken[_identity(rows[position])], position) for position in side]
+
+
+def spent_with_twins(spent: Mapping[str, str], rows: list[Row]) -> Mapping[str, str]:
+    """A claim cannot tell identical rows apart, so once one has paid, a claim on any is in doubt.
+
+    That may not be the earliest: an operator spends exactly the ids named.
+    """
+    if not spent:
+        return spent
+    paid = {_identity(row): spent[row[0]] for row in rows if row[0] in spent}
+    return {row[0]: paid[key] for row in rows if (key := _identity(row)) in paid} | dict(spent)
 
 
 def _positions(quoted: list[QuotedRow], rows: list[Row], selection: Selection) -> list[int]:
