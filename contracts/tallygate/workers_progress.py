@@ -35,8 +35,8 @@ class WorkersProgress:
             )
         if self._read_to.get(receipt.partition, 0) > receipt.offset:
             return (
-                "A worker has read it but not decided: a model may be slow or down, or the policy "
-                "paused. The worker's log says which."
+                "A worker has read it but not decided: a model or source may be down, or the "
+                "policy paused. `tallygate status` says which."
             )
         return (
             f"No worker has read it from {self._kafka.topics.requests}: `tallygate worker` is not "

@@ -10,6 +10,7 @@ from typing import Any
 import click
 import tomlkit
 
+from tallygate_ops.cli.shell import STOPPED_DEV_CONFIG
 from tallygate_ops.stack import Stack, local_stack, planned_downloads
 from tallygate_worker.config import read_toml
 
@@ -48,8 +49,9 @@ def _marked(model: Mapping[str, Any]) -> Any:
 
 def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
     path = directory / "tallygate.toml"
-    # Between runs the file has another name, so that its presence means that the stack is up.
-    resting = directory / "tallygate.stopped.toml"
+    resting = directory / STOPPED_DEV_CONFIG
+    if start_from and start_from.resolve() == path.resolve():
+        start_from = None
     origin = start_from or next((each for each in (path, resting) if each.exists()), None)
     if origin:
         read_toml(origin)
@@ -68,7 +70,10 @@ def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
             click.echo(f"Postgres  127.0.0.1:{stack.postgres.port}")
             for model in stack.models:
                 click.echo(f"{model['name']:<9} {model['base_url']}")
-            click.echo(f"Ready. Add a policy to {path}, then, in another terminal:")
+            needs = {"models": "two [[models]]", "policies": "a policy"}
+            lacks = " and ".join(what for key, what in needs.items() if key not in settings)
+            click.echo(f"Ready. Add {lacks} to {path}." if lacks else f"Ready: {path}")
+            click.echo("In another terminal:")
             click.echo(f"  export TALLYGATE_CONFIG={shlex.quote(str(path.resolve()))}")
             click.echo("  tallygate migrate && tallygate worker")
             click.echo("Ctrl-C stops the stack and keeps its data.")
@@ -77,3 +82,4 @@ def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
         finally:
             with suppress(FileNotFoundError):
                 path.replace(resting)
+                click.echo(f"Until the next start, the configuration is kept as {resting}.")

@@ -112,8 +112,8 @@ async def _source(config: Config, name: str | None, document_id: str | None) -> 
     advice = f"Check sources.{name}." if name else "Run `tallygate migrate`."
     try:
         async with SourceReader(config, name) as source:
-            if fault := await source.check_amount_type():
-                yield "failed", fault.detail
+            if kind := await source.inexact_amount_type():
+                yield "failed", f"the amount column is {kind}, which is not exact. Make it numeric."
                 return
             document = await source.read_alone(document_id or "0")
     except SourceUnavailable as error:
@@ -136,10 +136,13 @@ async def _model(model: Model) -> _Notes:
     started = time.monotonic()
     async with Caller(model, prompt.system) as caller:
         body = caller.adapter.body([Turn("user", prompt.render(CANARY))])
-        result, _ = await caller.send(body, "canary")
+        result, call = await caller.send(body, "canary")
     if isinstance(result, Failure):
         said = f" ({result.message[:300]})" if result.message else ""
-        yield "failed", f"{result.summary}{said}. {_MODEL_ADVICE[result.kind]}"
+        advice = _MODEL_ADVICE[result.kind]
+        if call.status is None and result.kind == "unavailable":
+            advice = f"Check that a server runs at {model.base_url}, and any ca_file or proxy."
+        yield "failed", f"{result.summary}{said}. {advice}"
     elif result.ending == "truncated":
         yield "failed", "even a two-row task ran out of tokens. Raise max_tokens."
     elif result.ending == "refused":

@@ -58,3 +58,5 @@ def test_dev_keeps_the_users_settings_downloads_no_model_and_leaves_no_process(
     assert children
     assert not psutil.wait_procs(children, timeout=10)[1]
     assert not path.exists()
+    stopped = subprocess.run([*TALLYGATE, "status", "--config", path], capture_output=True)
+    assert b"is stopped. Run `tallygate dev`" in stopped.stderr

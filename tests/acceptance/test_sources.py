@@ -81,7 +81,8 @@ def test_ids_may_be_integers_uuids_or_text(shop, policy, document_id):
 
 
 @pytest.mark.parametrize(
-    ("policy", "document_id"), [("orders", "007"), ("orders", "x"), ("by_uuid", UUID.upper())]
+    ("policy", "document_id"),
+    [("orders", "007"), ("orders", "x"), ("by_uuid", UUID.upper()), ("by_uuid", "x")],
 )
 def test_another_spelling_of_an_id_cannot_reach_the_same_rows(shop, policy, document_id):
     assert shop.judge(a_request(shop, policy, document_id))["reason"] == "no_source_rows"
@@ -110,7 +111,12 @@ def test_a_document_that_breaks_the_query_fails_alone(shop):
 
     events = [shop.wait_for_events(1, request["request_id"])[0] for request in requests]
 
-    assert [event.get("reason") for event in events] == [None, *["source_invalid"] * 2, None]
+    assert [event.get("reason") for event in events] == [
+        None,
+        "source_invalid",
+        "no_source_rows",
+        None,
+    ]
     assert "DivisionByZero" in events[1]["detail"]
 
 

@@ -76,7 +76,7 @@ def test_toml_numbers_are_read_exactly(load):
         (GOOD.replace('"m2"', '"m1"'), "models: both have the same model"),
         (GOOD.partition('[[models]]\nname = "two"')[0], "models: there must be exactly two"),
         (GOOD.replace("http://", "http://me:hunter2@"), "models[0].base_url: must not hold"),
-        (GOOD.replace('"m2"', '"m2"\napi_key = "hunter2"'), "models[1].api_key: is not a known"),
+        (GOOD.replace('"m2"', '"m2"\napi_key = "hunter2"'), "models[1]: api_key: put the key in a"),
         (GOOD + "rows = once", "is not valid TOML: Invalid value (at line 16"),
     ],
     ids=lambda value: "" if "\n" in value else value,
@@ -149,3 +149,11 @@ def test_the_pipeline_version_follows_what_shapes_a_decision_and_nothing_else(lo
     assert set(map(version, same)) == {version(GOOD)}
     versions = {*map(version, different), version(GOOD, Prompt("Other.", prompt.lines))}
     assert len(versions) == len(different) + 1
+
+
+def test_with_no_configuration_at_all_no_default_database_is_touched(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadConfig, match="There is no tallygate"):
+        load_config()
+    monkeypatch.setenv("TALLYGATE_POSTGRES__SCHEMA", "other")
+    assert load_config().postgres.schema_name == "other"

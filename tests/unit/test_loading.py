@@ -347,3 +347,27 @@ def test_any_text_is_refused_or_gives_rows_that_the_gate_takes(head, pieces):
     except NotLoaded:
         return
     assert all(check_document([(row[2] or "1", *row[3:])]).rows for row in rows)
+
+
+SHOP = (
+    "Item,Lineitem quantity,Lineitem price,Billing Name,Billing Street,Shipping Zip,Customer\n"
+    "Mug,2,25.00,A Name,12 High St,90210,Another Name\n"
+)
+
+
+def test_a_shops_export_shows_the_models_nothing_of_the_customer():
+    [row], _ = read(SHOP, amount_column="Lineitem price")
+    assert row[3] == "Mug | 2"
+
+
+def test_a_price_for_one_beside_a_quantity_is_pointed_out():
+    [warning] = read(SHOP, amount_column="Lineitem price")[1].columns.warnings()
+    assert "not multiplied by the column 'Lineitem quantity'" in warning
+    single = SHOP.replace(",2,", ",1,")
+    assert read(single, amount_column="Lineitem price")[1].columns.warnings() == []
+
+
+def test_the_unit_of_a_quantity_is_not_taken_for_the_amounts():
+    goods = "item,qty,unit,amount\nFlour,2,kg,4.00\n"
+    assert "--unit-column none" in refusal(goods, unit=None)
+    assert read(goods, unit_column="none")[0][0][5] == "USD"

@@ -171,6 +171,12 @@ def load_config(path: Path | None = None) -> Config:
     """Read `path`, or `tallygate.toml` if there is one, and then the environment."""
     if path is None and DEFAULT_PATH.exists():
         path = DEFAULT_PATH
+    sections = tuple(f"TALLYGATE_{section.upper()}" for section in Config.model_fields)
+    if path is None and not any(variable.upper().startswith(sections) for variable in os.environ):
+        raise BadConfig(
+            "There is no tallygate.toml here. Write one with `tallygate init`, or name one with "
+            "--config or TALLYGATE_CONFIG."
+        )
     tables = read_toml(path) if path else {}
     # BaseSettings would take keys such as `_env_file` as its own options.
     if unknown := sorted(tables.keys() - Config.model_fields.keys()):

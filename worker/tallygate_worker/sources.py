@@ -1,7 +1,7 @@
 """Read documents from a source: the default table, or a query on the user's own."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 import asyncpg
@@ -11,13 +11,14 @@ from tallygate_worker.batching import Batcher, MemberAtFault
 from tallygate_worker.config import Config, Source
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.gate.documents import MAX_ROWS, Document, check_document, invalid
-from tallygate_worker.gate.verdicts import Hold
 from tallygate_worker.postgres import FAILURES, Connection, Connections, cause_of
 
 _MOST_DOCUMENTS = 500
 _MOST_ROWS = 2 * MAX_ROWS
 _EXACT_TYPES = ("numeric", "int2", "int4", "int8", "text", "varchar")
-_is_integer = re.compile(r"-?[0-9]{1,19}").fullmatch
+_INTEGER_BITS = {"int2": 16, "int4": 32, "int8": 64, "numeric": 1024}
+_is_integer = re.compile(r"-?[0-9]+").fullmatch
+_is_uuid = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 
 _Rows = list[tuple[Any, ...]]
 
@@ -26,8 +27,14 @@ class SourceUnavailable(Exception):
     """The source's database is down, or its query cannot run. No document is to blame."""
 
 
-def _as_integers(document_ids: list[str]) -> list[Any]:
-    return [int(each) for each in document_ids if _is_integer(each)]
+def _as_parameter(kind: str, document_ids: list[str]) -> list[Any]:
+    """An id that the column's type cannot hold has no rows."""
+    if kind == "uuid":
+        return list(filter(_is_uuid, document_ids))
+    if bits := _INTEGER_BITS.get(kind):
+        numbers = (int(each) for each in document_ids if _is_integer(each))
+        return [number for number in numbers if number.bit_length() < bits]
+    return document_ids
 
 
 class SourceReader(Connections):
@@ -50,7 +57,7 @@ class SourceReader(Connections):
         )
         self._begin = queries["begin_source"].format(milliseconds=int(source.timeout_s * 1000) or 1)
         self._end = queries["end_source"]
-        self._as_parameter: Callable[[list[str]], list[Any]] | None = None
+        self._id_type: str | None = None
 
     async def read(self, document_id: str, *, known: Document | None = None) -> Document:
         """Needs `batcher` to be served. Gives `known` itself if the rows still equal its rows."""
@@ -64,7 +71,7 @@ class SourceReader(Connections):
 
         return await self._checked(read(), None)
 
-    async def check_amount_type(self) -> Hold | None:
+    async def inexact_amount_type(self) -> str | None:
         """Needs no rows, so it can be asked before any request is held for it."""
         try:
             async with self.lend() as connection:
@@ -75,12 +82,7 @@ class SourceReader(Connections):
         except FAILURES as error:
             raise SourceUnavailable(cause_of(error)) from None
         kind = types.get("amount", "numeric")
-        return None if kind in _EXACT_TYPES else self._inexact(kind).fault
-
-    def _inexact(self, kind: str) -> Document:
-        return invalid(
-            f"The amount column of source {self.name} has the type {kind}; it must be numeric"
-        )
+        return None if kind in _EXACT_TYPES else kind
 
     async def _checked(self, read: Awaitable[_Rows | Document], known: Document | None) -> Document:
         try:
@@ -105,7 +107,7 @@ class SourceReader(Connections):
                     await connection.execute(self._end)
                     fault = None
         except (*FAILURES, BadConfig) as error:
-            self._as_parameter = None
+            self._id_type = None
             if isinstance(error, asyncpg.QueryCanceledError):
                 self.batcher.limit = max(1, len(document_ids) // 2)
             raise SourceUnavailable(cause_of(error)) from None
@@ -120,18 +122,18 @@ class SourceReader(Connections):
         return self._by_document(records, document_ids)
 
     async def _fetch(self, connection: Connection, document_ids: list[str]) -> list[asyncpg.Record]:
-        if self._as_parameter is None:
+        if self._id_type is None:
             statement = await connection.prepare(self._query, name="")
-            numeric = statement.get_parameters()[0].name.startswith(("int", "numeric"))
-            self._as_parameter = _as_integers if numeric else list
-        wanted = self._as_parameter(list(dict.fromkeys(document_ids)))
+            self._id_type = statement.get_parameters()[0].name.removesuffix("[]")
+        wanted = _as_parameter(self._id_type, list(dict.fromkeys(document_ids)))
         return await connection.fetch(self._query, wanted, _MOST_ROWS)
 
     def _by_document(
         self, records: list[asyncpg.Record], document_ids: list[str]
     ) -> list[_Rows | Document]:
         if records and (inexact_type := records[0][1]):
-            return [self._inexact(inexact_type)] * len(document_ids)
+            cause = f"The amount column of source {self.name} has the type {inexact_type}"
+            return [invalid(f"{cause}; it must be numeric")] * len(document_ids)
         rows: dict[str, _Rows] = {document_id: [] for document_id in document_ids}
         for record in records:
             # Ids are matched as text, so that 007 cannot pay for the rows of 7 a second time.

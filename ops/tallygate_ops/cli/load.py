@@ -106,7 +106,7 @@ def _print_outcome(reader: RowReader, stored: Stored, *, as_json: bool, dry_run:
 
     totals = {unit: plain(total) for unit, total in reader.totals.by_unit.items()}
     documents = {"new": stored.new, "replaced": stored.replaced, "unchanged": stored.unchanged}
-    notes = [*reader.notes.shown(), *stored.warnings]
+    notes = [*reader.notes.shown(), *reader.columns.warnings(), *stored.warnings]
     if as_json:
         counts = {"rows": reader.totals.rows, "totals": totals, "documents": documents}
         print_json(counts | {"dry_run": dry_run, "notes": notes})

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tallygate_worker.config import Config
 
 T = TypeVar("T")
+STOPPED_DEV_CONFIG = "tallygate.stopped.toml"
+"""The name of `dev`'s file between runs, so that tallygate.toml exists only once it is ready."""
 _CONFIG_PATH = "tallygate.config"
 
 
@@ -67,7 +69,10 @@ def run(job: Callable[[Config], Awaitable[T]]) -> T:
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     with plain_errors():
-        config = load_config(config_path())
+        path = config_path()
+        if path and not path.exists() and path.with_name(STOPPED_DEV_CONFIG).exists():
+            raise Stopped(f"The stack in {path.parent} is stopped. Run `tallygate dev` again.")
+        config = load_config(path)
         try:
             return anyio.run(job, config, backend_options={"use_uvloop": True})
         except* (kafka_clients.KafkaError, TimeoutError) as group:

@@ -44,6 +44,11 @@ class Columns:
         if self.unit is None and options.unit_column is None:
             self.unit = self._currencies()
         self.sign = self._sign(options.minus_when)
+        self._quantities = [
+            index for index in self.numeric if titles.QUANTITY & set(self._names[index].split())
+        ]
+        if self.unit is not None and options.unit_column is None:
+            self._refuse_a_quantitys_unit(self.unit)
 
         taken = {self.document, self.row_id, self.amount, self.minus, self.unit, *self._money}
         self.texts = [index for index in self._every if index not in taken]
@@ -59,6 +64,29 @@ class Columns:
                 and not titles.is_private(self._names[index])
             ]
             self.descriptions = shown if named is None else [named]
+
+    def _refuse_a_quantitys_unit(self, unit: int) -> None:
+        if (
+            self._names[unit] == "unit"
+            and set(self._quantities) - {self.amount}
+            and not self._mostly(is_currency, unit)
+        ):
+            raise NotLoaded(
+                f"The column {self._listed([unit])} may be the unit of the quantity, not of the "
+                f"amount. Give --unit-column none and --unit, or --unit-column {self.label(unit)}."
+            )
+
+    def warnings(self) -> list[str]:
+        """A price for one, beside a quantity, is probably not what the row is worth."""
+        words = set(self._names[self.amount].split())
+        if "total" in words or not words & {"price", "preis", "einzelpreis", "rate", "each"}:
+            return []
+        return [
+            f"The amounts were not multiplied by the column {self.label(index)}. If they are "
+            "prices for one, load a column of line totals instead."
+            for index in self._quantities
+            if set(self._values[index]) != {"1"}
+        ]
 
     def label(self, index: int) -> str:
         """As an option would name it."""

@@ -52,7 +52,10 @@ async def _store(
     await connection.execute(query["begin_load"])
     await connection.copy_records_to_table("read_rows", schema_name="pg_temp", records=rows)
     await connection.execute(query["compare_loaded_documents"])
-    spent = "The document {0} cannot be changed: its row {1} has paid for the request {2}."
+    spent = (
+        "The document {0} cannot be changed: its row {1} has paid for the request {2}. That holds "
+        "even if it has since been erased, or paid from another source. Leave it out of the file."
+    )
     await refuse("spent_loaded_documents", spent)
     if not replace:
         await refuse("changed_documents", "The document {0} has other rows. Use --replace.")

@@ -17,6 +17,7 @@ CREDIT = frozenset(
     {"credit", "credits", "credit amount", "deposit", "deposits", "paid in", "money in"}
     | {"inflow", "haben", "crédit", "haber", "abono"}
 )
+QUANTITY = frozenset({"qty", "quantity", "menge", "anzahl", "quantité", "cantidad"})
 DOCUMENT = ("document id",)
 ROW_ID = ("row id", "id")
 UNIT = ("currency", "currency code", "ccy", "währung", "waehrung", "devise", "moneda", "unit")
@@ -29,7 +30,11 @@ casts_doubt = re.compile(
 """Whether a column of numbers with this title may be something else than what each row is worth."""
 
 is_private = re.compile(
-    r"\b(iban|bic|swift|account|acct|card|konto\w*|e ?mail|phone|address|ssn|routing|sort code)\b"
+    r"\b(iban|bic|swift|account|acct|card|konto\w*|e ?mail|phone|address|ssn|routing|sort code|"
+    r"billing|shipping|(bill|ship|sold|deliver) to|customer|client|buyer|recipient|contact|patient|"
+    r"employee|(first|last|full|given|family|user) ?name|surname|birth\w*|dob|passport|tax id|ip|"
+    r"street\w*|address\d|city|town|zip\w*|post ?code|postal|tel|telephone|mobile|"
+    r"kunde\w*|(vor|nach)name|adresse|anschrift|strasse|plz|telefon\w*)\b"
 ).search
 """Whether a column is one that the models are shown only if the user names it."""
 

@@ -82,6 +82,13 @@ class Model(BaseModel):
     omit: tuple[Literal["temperature", "store", "cache_control"], ...] = ()
     prices: Prices | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keeps_no_key(cls, given: object) -> object:
+        if isinstance(given, dict) and "api_key" in given:
+            raise ValueError("api_key: put the key in a variable, and name that with api_key_env")
+        return given
+
     @field_validator("base_url")
     @classmethod
     def _is_a_url_without_secrets(cls, base_url: str) -> str:
@@ -128,11 +135,11 @@ class Model(BaseModel):
             return None
         key = os.environ.get(self.api_key_env, "").strip()
         if not (key and key.isascii() and key.isprintable()):
-            # Not repeated here: people paste the key itself into this setting.
-            raise BadConfig(
-                f"models.{self.name}.api_key_env: the environment variable that it names is not "
-                "set, or does not hold one line of ASCII"
-            )
+            # People paste the key itself into this setting, so only a likely name is shown.
+            likely = self.api_key_env.isupper() and "_" in self.api_key_env
+            variable = self.api_key_env if likely else "that it names"
+            fault = "does not hold one line of ASCII" if key else "is not set"
+            raise BadConfig(f"models.{self.name}.api_key_env: the variable {variable} {fault}")
         return key
 
     def identity(self) -> dict[str, Any]:
