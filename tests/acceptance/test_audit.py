@@ -7,7 +7,14 @@ import confluent_kafka
 import pytest
 
 from harness.deployment import Deployment
-from harness.operating import BOB, Desk
+from harness.operating import ANN, BOB, Desk
+from tallygate_ops.operators import erasure, replay
+from tallygate_ops.operators.damage import Damaged
+from tallygate_ops.operators.filters import Filter
+from tallygate_ops.operators.queue import list_holds
+from tallygate_ops.operators.story import load_story
+from tallygate_ops.operators.transcripts import load_transcripts
+from tallygate_ops.recovery import Consent, recover
 
 pytestmark = pytest.mark.xdist_group("audit")
 
@@ -16,6 +23,10 @@ def change(table, column, old, new):
     return (
         f"update {table} set {column} = replace({column}, '{old}', '{new}') where request_id = $1"
     )
+
+
+def assign(table, assignment):
+    return f"update {table} set {assignment} where request_id = $1"
 
 
 def delete(table, condition="true"):
@@ -60,7 +71,54 @@ TAMPERING = {
         "nobody overrode",
     ),
     "rejecter": ("rejected", delete("actions"), "altered", "no operator is recorded"),
+    "renamed": ("rejected", assign("actions", "operator = 'eve'"), "altered", "not name eve"),
+    "approver": ("approved", change("actions", "operator", "bob", "eve"), "altered", "ann,eve"),
+    "amount": ("approved", change("actions", "details", "25.00", "2"), "altered", "its value"),
+    "queued reason": ("held", assign("holds", "reason = 'model_error'"), "altered", "s reason"),
+    "queued policy": ("held", assign("holds", "policy = 'own'"), "altered", "s policy"),
+    "queued document": ("held", assign("holds", "document_id = 'x'"), "altered", "s document_id"),
+    "queued version": ("held", assign("holds", "pipeline_version = 'x'"), "altered", "s pipeline"),
+    "queued time": ("held", assign("holds", "held_at = now()"), "altered", "s held_at"),
+    "proposer": ("held", assign("holds", "proposed_by = 'eve'"), "altered", "no such proposal"),
+    "moved": ("held", assign("requests", "policy = 'own'"), "altered", "not its request's"),
+    "cut evidence": ("held", assign("decisions", "evidence = '{'"), "altered", "be read"),
+    "cut body": ("held", assign("requests", "body = '{'"), "altered", "its hash"),
+    "cut event": ("held", assign("decisions", "event = '{'"), "altered", "be read"),
+    "cut action": ("rejected", assign("actions", "details = '[]'"), "altered", "no operator"),
 }
+# Actions outlive an erasure, and so do the checks on them.
+TAMPERING |= {
+    f"erased {name}": TAMPERING[name]
+    for name in ("unsigned", "alone", "approver", "amount", "rejecter", "renamed")
+}
+# What is said to an operator who looks at the request.
+INCONSISTENT = {
+    "dequeued": "dequeued is not pending, held or closed",
+    "reopened": "reopened is both pending and accepted",
+    "request": "request has decisions but no request",
+    "garbled": "the evidence of garbled at attempt 1 cannot be read",
+    "cut evidence": "the evidence of cut evidence at attempt 1 cannot be read",
+    "cut body": "the text of cut body cannot be read",
+    "cut event": "an event of cut event cannot be read",
+    "cut action": "an action on cut action cannot be read",
+    "twice": "a reply or the pipeline of twice cannot be read",
+}
+
+
+async def complaints(config, ledger, dequeued_document):
+    async def show(request_id):
+        await load_transcripts(ledger, await load_story(ledger, request_id))
+
+    said = {}
+    for name, job in {name: show(name) for name in INCONSISTENT}.items() | {
+        ("replay", replay.plan_ids(ledger, ["dequeued"])),
+        ("erase", erasure.erase_document(config, ledger, dequeued_document, ANN)),
+    }:
+        try:
+            await job
+        except Damaged as error:
+            said[name] = str(error)
+    return said
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +162,13 @@ def audited(services, tmp_path_factory):
                 desk.reject(name)
         desk.reject("unsent")
         results["unpublished"] = desk.audit()
+        results["status"] = deployment.run("status").stdout
+        for name in TAMPERING:
+            if name.startswith("erased"):
+                document = desk.story(name).document_id
+                desk.run(lambda db, d=document: erasure.erase_document(desk.config, db, d, ANN))
+                assert desk.story(name).request is None
+        dequeued = desk.story("dequeued").document_id
 
         for name, (_, statement, *_) in TAMPERING.items():
             deployment.sql(statement, name)
@@ -117,6 +182,16 @@ def audited(services, tmp_path_factory):
         producer.produce(f"{deployment.name}.accepted", b"\xff")
         assert producer.flush(60) == 0
         *results["findings"], _ = deployment.run_json("audit", status=1)
+
+        deployment.sql(assign("calls", "calls = '{'"), "twice")
+        results["said"] = desk.run(lambda ledger: complaints(desk.config, ledger, dequeued))
+        results["queue"] = desk.run(lambda ledger: list_holds(ledger, Filter(), limit=99))
+
+        [(old,)] = deployment.sql("select ledger_id from batches")
+        deployment.settings["postgres"]["schema"] += "_new"
+        desk = Desk(deployment.migrate())
+        desk.run(lambda ledger: recover(desk.config, ledger, ANN, Consent(old, accept_gaps=True)))
+        results["rebuilt"] = desk.audit()[0], {name: desk.story(name) for name in TAMPERING}
         return results
 
 
@@ -129,7 +204,9 @@ def test_events_that_wait_in_the_outbox_raise_no_alarm(audited):
     findings, totals = audited["unpublished"]
 
     assert findings == []
-    assert totals.unpublished == 5
+    assert totals.unpublished == 1 + sum(
+        fate in ("approved", "rejected") for fate, *_ in TAMPERING.values()
+    )
     assert totals.derived == totals.decisions
     assert totals.published + totals.unpublished == totals.decisions + totals.refusals
 
@@ -154,3 +231,34 @@ def test_a_damaged_record_is_named(audited, request_id):
 
 def test_no_other_record_is_named(audited):
     assert {finding["request_id"] for finding in audited["findings"]} == set(EXPECTED)
+
+
+def test_an_operator_who_meets_damage_is_told_to_audit(audited):
+    causes = INCONSISTENT | dict.fromkeys(("replay", "erase"), INCONSISTENT["dequeued"])
+
+    assert audited["said"] == {
+        name: f"The ledger is inconsistent: {cause}. Run `tallygate audit`."
+        for name, cause in causes.items()
+    }
+
+
+def test_an_unreadable_hold_does_not_hide_the_queue(audited):
+    details = {hold.request_id: hold.detail for hold in audited["queue"]}
+
+    assert "cannot be read" in details["cut event"]
+    assert "differ" in details["twice"]
+
+
+def test_status_says_that_nothing_happens_without_a_worker(audited):
+    assert "nothing is being judged or published. Run `tallygate doctor`" in audited["status"]
+
+
+def test_a_rebuild_in_a_new_schema_leaves_only_the_damage_to_the_topics(audited):
+    findings, stories = audited["rebuilt"]
+
+    assert {finding.request_id for finding in findings} == {"twice", None}
+    assert stories["value"].steps[-1].event.value == "64.90"
+    # The approvals and rejections were never published.
+    assert {name: story.state for name, story in stories.items()} == {
+        name: "accepted" if fate == "accepted" else "held" for name, (fate, *_) in TAMPERING.items()
+    }

@@ -107,6 +107,15 @@ def test_a_doubtful_form_approves_nothing(desk, client, changes, headers, status
     assert client.post(**target, data=approval(client)).status_code == 303
 
 
+def test_a_hold_that_cannot_be_read_gives_a_message(desk, client):
+    request_id = desk.hold()
+    desk.deployment.sql("update decisions set evidence = '{' where request_id = $1", request_id)
+
+    shown = client.get("/hold", params={"id": request_id}).text
+
+    assert f"the evidence of {request_id} at attempt 1 cannot be read" in shown
+
+
 def test_a_login_leads_only_to_our_own_pages(client):
     for elsewhere in ("//evil.example", "https://evil.example", "/\\evil.example"):
         assert client.get("/login", params={"next": elsewhere}).headers["location"] == "/"

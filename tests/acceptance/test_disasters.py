@@ -11,6 +11,8 @@ from chaos.proxy import Proxy
 from harness.deployment import ORDER, eventually
 from harness.disasters import Topics, back_up, restore, with_ledger
 from harness.endpoints import Endpoint
+from harness.operating import BOB, Desk
+from tallygate_ops.cli.story_view import print_story
 from tallygate_ops.operators.acting import NotDone, Signature
 from tallygate_ops.operators.audit.walk import audit
 from tallygate_ops.operators.replay import replay
@@ -76,7 +78,7 @@ def lose_the_ledger(deployment):
     return ledger_id
 
 
-def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment):
+def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment, capsys):
     deployment.settings["policies"]["reports"] = {
         "bounds": {"USD": ["0", "99"]},
         "rows": "reusable",
@@ -87,9 +89,11 @@ def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment)
     rival = deployment.request(rows=None, document_id=paid["document_id"])
     with Proxy(deployment) as proxy:
         worker = deployment.start_worker()
+        desk = Desk(deployment)
+        approved = desk.hold()
         released = stall(deployment, in_flight)
         deployment.send(early, replayed, in_flight, partition=0)
-        deployment.wait_for_events(2)
+        deployment.wait_for_events(3)
         deployment.wait_for_call(in_flight)
         backup = back_up(deployment)
 
@@ -97,7 +101,8 @@ def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment)
         deployment.add_documents({replayed["document_id"]: [(n, n, "1.00") for n in "abc"]})
         replay_hold(deployment, replayed)
         deployment.send(paid, again, report, held, b"junk", partition=0)
-        before = outcomes(deployment.wait_for_events(9))
+        desk.approve(approved, ["mug"])
+        before = outcomes(deployment.wait_for_events(11))
 
         # It cannot publish, so it does not notice, and decides anew all that the ledger forgot.
         # This time the rival gets the rows.
@@ -109,6 +114,7 @@ def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment)
             restore(deployment, backup)
             deployment.sql("update publisher set worker = $1, expires_at = 'infinity'", uuid4())
         worker.process.send_signal(signal.SIGCONT)
+        desk.approve(approved, ["kettle"], by=BOB)
         deployment.send(rival, partition=0)
         for request in (rival, again, held):
             deployment.wait_for_rows(
@@ -125,13 +131,18 @@ def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment)
         assert_halts(worker, "the database was restored from a backup")
         released.append(True)
 
-        assert run_recover(deployment, dry_run=True).accepted == 5
+        assert run_recover(deployment, dry_run=True).accepted == 6
         with pytest.raises(Diverged, match="ahead of the ledger"):
             compare(deployment)
         [done] = deployment.run_json("recover", "--operator", "ann")
-        assert [done[key] for key in ("accepted", "held", "refused", "rows_spent")] == [5, 1, 1, 8]
+        assert [done[key] for key in ("accepted", "held", "refused", "rows_spent")] == [6, 1, 1, 9]
         assert {r["request_id"] for r in (rival, again, held)} <= set(done["withdrawn"])
         assert run_recover(deployment).accepted == 0
+        print_story(desk.story(approved))
+        shown = capsys.readouterr().out
+        assert f"{approved} was accepted by ann" in shown
+        assert "accepted, 25.00 USD" in shown
+        assert "bob approve (withdrawn) 1 value 39.90" in " ".join(shown.split())
 
         deployment.start_worker()
         deployment.send(early, in_flight, paid, again, report, replayed, held)
@@ -145,7 +156,7 @@ def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment)
         "select (select sum(decisions) from tallies), (select count(*) from decisions)"
     )
     assert tallied == written
-    assert clean_audit(deployment).recovered == 6
+    assert clean_audit(deployment).recovered == 7
 
 
 def test_a_lost_ledger_is_rebuilt_even_though_requests_have_expired(deployment):

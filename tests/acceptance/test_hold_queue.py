@@ -128,6 +128,18 @@ def test_nothing_lets_a_row_pay_twice_not_even_a_race(deployment, desk):
         desk.approve(first["request_id"], ["mug"], overrides=["already_counted"])
 
 
+def test_a_row_that_has_paid_points_to_an_identical_one_that_has_not(desk):
+    [first] = desk.holds(1, [*ORDER, ("twin", "Mug", "25.0"), ("dearer", "Mug", "26.00")])
+    second, third = (desk.hold(None, document_id=first["document_id"]) for _ in range(2))
+    desk.approve(first["request_id"], ["mug"])
+
+    with pytest.raises(NotDone, match=r"counted: mug\. Identical and not yet paid: twin\.$"):
+        desk.approve(second, ["mug"])
+    assert desk.approve(second, ["twin"]).event
+    with pytest.raises(NotDone, match=r"counted: mug\.$"):
+        desk.approve(third, ["mug"])
+
+
 def test_changed_rows_need_a_replay_and_then_the_attempt_must_be_named(deployment, desk):
     request_id = desk.hold()
     document_id = desk.story(request_id).document_id
@@ -151,10 +163,12 @@ def test_a_second_operator_must_be_another_person_and_choose_the_same_rows(deplo
     desk.config = desk.config.model_copy(update={"policies": lax})
 
     assert desk.approve(request_id, ["mug"]).event is None
-    assert desk.approve(request_id, ["mug"], by=Signature("ANN", "a test", "Again.")).event is None
-    assert desk.approve(request_id, ["kettle"], by=BOB).event is None
-    [waiting] = deployment.run_json("holds", "list", "--proposed")
-    assert (waiting["request_id"], waiting["proposed_by"]) == (request_id, "bob")
+    again = desk.approve(request_id, ["mug"], by=Signature("ANN", "a test", "Again."))
+    assert (again.event, again.repeated, len(desk.story(request_id).actions)) == (None, True, 1)
+    other = "holds", "approve", request_id, "--rows", "kettle", "--operator", "bob", "--note", "No."
+    assert "differs from ann's proposal: value 25.00; rows mug." in deployment.run(*other).stdout
+    _, waiting = deployment.run("holds", "list", "--proposed").stdout.splitlines()
+    assert waiting.split()[2:7] == [request_id, "1", "careful", "disagreement", "bob"]
 
     assert desk.approve(request_id, ["mug"], by=BOB).event.decided_by == "operator:ann,bob"
 

@@ -29,6 +29,17 @@ def _outcome(event: dict[str, Any]) -> str:
     return str(event["reason"])
 
 
+def _cells(event: dict[str, Any]) -> tuple[object, ...]:
+    from tallygate_ops.operators.damage import decoding
+
+    with decoding(f"an event of {event.get('request_id', 'some request')}"):
+        return (
+            datetime.fromisoformat(event["decided_at"]),
+            *map(event.get, ("request_id", "attempt", "policy", "pipeline_version", "type")),
+            _outcome(event),
+        )
+
+
 @click.command()
 @config_option
 @json_option
@@ -55,11 +66,7 @@ def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -
         await print_pages(
             lambda page: stream_decisions(ledger, wanted, page=page),
             ["decided (UTC)", "request", ">attempt", "policy", "pipeline", "type", "outcome"],
-            lambda event: (
-                datetime.fromisoformat(event["decided_at"]),
-                *map(event.get, ("request_id", "attempt", "policy", "pipeline_version", "type")),
-                _outcome(event),
-            ),
+            _cells,
             limit=limit,
             as_json=as_json,
             nothing="No decision matches.",
@@ -86,7 +93,7 @@ def actions(limit: int | None, as_json: bool, **wanted: Any) -> None:
         lambda _, ledger: print_pages(
             lambda page: stream_actions(ledger, page=page, **wanted),
             ["when (UTC)", "operator", "via", "action", "request", "details", "note"],
-            lambda a: (a.acted_at, a.operator, a.via, a.action, a.request_id, a.summary(), a.note),
+            lambda a: (a.acted_at, a.operator, a.via, a.label, a.request_id, a.summary(), a.note),
             limit=limit,
             as_json=as_json,
             nothing="No action matches.",

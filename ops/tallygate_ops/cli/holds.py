@@ -58,10 +58,15 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
             print_table([">holds", "reason", "oldest (UTC)"], rows)
 
     async def show(_: Config, ledger: Ledger) -> None:
+        proposer = ["proposed by"] if wanted.proposed else []
         await print_pages(
             lambda page: stream_holds(ledger, wanted, page=page),
-            ["held (UTC)", "request", ">attempt", "policy", "reason", "detail"],
-            lambda h: (h.held_at, h.request_id, h.attempt, h.policy, h.reason, h.detail),
+            ["held (UTC)", "request", ">attempt", "policy", "reason", *proposer, "detail"],
+            lambda h: (
+                *(h.held_at, h.request_id, h.attempt, h.policy, h.reason),
+                *([h.proposed_by] if proposer else []),
+                h.detail,
+            ),
             limit=limit,
             as_json=as_json,
             nothing="No open hold matches." if wanted.given() else "There are no open holds.",
@@ -187,9 +192,15 @@ def approve(
     elif approval.event:
         say(f"Accepted {request_id}: {amount}.")
     elif as_json:
-        print_json({"type": "proposed", "request_id": request_id} | asdict(approval.total))
+        proposal = {"type": "proposed", "request_id": request_id} | asdict(approval.total)
+        print_json(proposal | {"repeated": approval.repeated, "differing": approval.differing})
     else:
-        say(f"Proposed {amount} for {request_id}. A second operator must approve the same rows.")
+        did = "You had already proposed" if approval.repeated else "Proposed"
+        say(f"{did} {amount} for {request_id}. A second operator must approve the same rows.")
+        for earlier in approval.differing:
+            own = earlier.operator == by.operator
+            which = "replaces your own" if own else f"differs from {earlier.operator}'s"
+            say(f"It {which} proposal: {earlier.summary()}.")
 
 
 @holds.command()

@@ -63,6 +63,10 @@ def status(as_json: bool) -> None:
     say(f"Refused records: {overview.refusals:,}")
     say("Pending: {live:,} live, {replays:,} replays, {parked:,} paused".format(**overview.pending))
     say(f"Workers: {overview.workers}")
+    if not overview.workers:
+        say(
+            "No worker is running, so nothing is being judged or published. Run `tallygate doctor`."
+        )
     for service, cause in overview.waiting.items():
         say(f"Waiting for {service}: {cause}")
     for each in overview.pauses:

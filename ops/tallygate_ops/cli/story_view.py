@@ -100,7 +100,7 @@ def print_story(story: Story) -> None:
         print_table(
             ["when (UTC)", "operator", "action", ">attempt", "details", "note"],
             [
-                (a.acted_at, a.operator, a.action, a.attempt, a.summary(), a.note)
+                (a.acted_at, a.operator, a.label, a.attempt, a.summary(), a.note)
                 for a in story.actions
             ],
         )

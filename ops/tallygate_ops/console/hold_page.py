@@ -142,7 +142,9 @@ async def _carry_out(visit: Visit, story: Story, choice: Choice) -> None:
             weighing = _desk(visit, story, choice).weighing
             if weighing and weighing.total and weighing.total.value != visit.form.get("total"):
                 raise NotDone("The total is not the one that you saw. Check it, and approve again.")
-            await review.approve(config, ledger, request_id, choice, by, attempt=attempt)
+            approval = await review.approve(config, ledger, request_id, choice, by, attempt=attempt)
+            if approval.repeated:
+                raise NotDone("You had already proposed this. A second operator must approve it.")
         case "reject":
             await review.reject(config, ledger, request_id, by, attempt=attempt)
         case "replay" if story.request is None:

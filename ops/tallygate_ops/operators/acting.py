@@ -76,10 +76,22 @@ class Action:
     attempt: int | None
     note: str | None
     details: dict[str, Any]
+    withdrawn_at: datetime | None = None
+    """When a recovery undid it."""
 
     @classmethod
     def stored(cls, row: asyncpg.Record) -> Self:
-        return cls(**dict(row) | {"details": orjson.loads(row["details"])})
+        if not isinstance(details := orjson.loads(row["details"]), dict):
+            raise TypeError("an action's details must be an object")
+        fields: dict[str, Any] = dict(row) | {"details": details}
+        return cls(**fields)
+
+    @property
+    def label(self) -> str:
+        return f"{self.action} (withdrawn)" if self.withdrawn_at else self.action
+
+    def stands_as(self, action: str, attempt: int) -> bool:
+        return (self.action, self.attempt, self.withdrawn_at) == (action, attempt, None)
 
     def summary(self) -> str:
         """The details that are set, on one line."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tallygate_ops.operators.acting import NotDone, Signature, record
+from tallygate_ops.operators.damage import Stateless
 from tallygate_ops.operators.review import Stale, reject
 from tallygate_ops.operators.transactions import transaction
 from tallygate_worker.config import Config
@@ -42,6 +43,8 @@ def out_of_reach(config: Config) -> list[str]:
 async def _requests_by_state(ledger: Ledger, document_id: str) -> dict[str, list[str]]:
     states: dict[str, list[str]] = {"closed": [], "held": [], "pending": []}
     for request_id, state in await ledger.fetch("document_requests", document_id):
+        if state is None:
+            raise Stateless(request_id)
         states[state].append(request_id)
     return states
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tallygate import exact_json
+from tallygate_ops.operators.damage import Damaged, decoding
 from tallygate_ops.operators.filters import EARLIEST, Filter
 from tallygate_worker.ledger.database import Ledger
 
@@ -44,7 +45,11 @@ async def list_holds(
     rows = await ledger.fetch("open_holds", *wanted.parameters(), wanted.proposed, *after, limit)
     holds = []
     for fields in map(dict, rows):
-        detail = exact_json.loads(fields.pop("event"))["detail"]
+        try:
+            with decoding("this hold's event"):
+                detail = exact_json.loads(fields.pop("event"))["detail"]
+        except Damaged as error:  # The rest of the queue can still be worked.
+            detail = str(error)
         holds.append(OpenHold(**fields, detail=detail))
     return holds
 

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from tallygate import Refused
 from tallygate_ops.operators.acting import NotDone, Signature
+from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.filters import EARLIEST
 from tallygate_ops.operators.queue import PAGE
 from tallygate_worker.ledger.database import Ledger, columns
@@ -37,7 +38,11 @@ async def stream_refusals(
     """Oldest first."""
     after = EARLIEST, 0, 0
     while rows := await ledger.fetch("open_refusals", dismissed_too, reason, *after, page):
-        yield [Refusal(Refused.model_validate_json(r["event"]), r["dismissed_at"]) for r in rows]
+        with decoding("a refusal's event"):
+            found = [
+                Refusal(Refused.model_validate_json(r["event"]), r["dismissed_at"]) for r in rows
+            ]
+        yield found
         after = rows[-1]["refused_at"], rows[-1]["partition"], rows[-1]["offset"]
 
 

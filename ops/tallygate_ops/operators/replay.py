@@ -8,6 +8,7 @@ import anyio
 import orjson
 
 from tallygate_ops.operators.acting import NotDone, Signature
+from tallygate_ops.operators.damage import Stateless
 from tallygate_ops.operators.filters import Filter
 from tallygate_worker.ledger.database import Ledger, columns
 
@@ -53,7 +54,7 @@ def _chunks(attempts: Attempts) -> Iterator[Attempts]:
 
 
 async def plan_ids(ledger: Ledger, request_ids: Iterable[str]) -> Plan:
-    """Raises `NotDone` if any id is unknown."""
+    """Raises `NotDone` if any id is unknown, or in no state."""
     plan = Plan()
     for row in await ledger.fetch("replay_by_id", list(dict.fromkeys(request_ids))):
         request_id = row["request_id"]
@@ -63,8 +64,10 @@ async def plan_ids(ledger: Ledger, request_ids: Iterable[str]) -> Plan:
             plan.add(request_id, row["held"], row["reason"], row["has_text"])
         elif row["pending"] is not None:
             plan.under_way.append((request_id, row["pending"]))
-        else:
+        elif row["closed"]:
             plan.closed.append(request_id)
+        else:
+            raise Stateless(request_id)
     return plan
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -11,7 +11,14 @@ from tallygate import Accepted, Held, Rejected, Request
 from tallygate_ops.operators.acting import Action, NotDone, Signature, record
 from tallygate_ops.operators.story import Story, load_story
 from tallygate_ops.operators.transactions import transaction
-from tallygate_ops.operators.weighing import OVERRIDABLE, Choice, Weighing, decided_by, weigh
+from tallygate_ops.operators.weighing import (
+    OVERRIDABLE,
+    Choice,
+    Weighing,
+    decided_by,
+    rejected_by,
+    weigh,
+)
 from tallygate_worker.config import Config
 from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.documents import Document
@@ -47,6 +54,10 @@ class Approval:
     unit: str
     event: Accepted | None
     """`None` while it waits for a second operator."""
+    repeated: bool = False
+    """This operator had proposed the same before, so nothing was recorded."""
+    differing: list[Action] = field(default_factory=list)
+    """Earlier proposals of something else."""
 
 
 def open_hold(story: Story, attempt: int | None) -> Held:
@@ -84,7 +95,7 @@ def grounds(config: Config, story: Story) -> tuple[Request, Policy, Evidence]:
 
 def proposals(actions: Iterable[Action], attempt: int) -> list[Action]:
     """Each operator's last approval of this attempt that waited for a second."""
-    last = {a.operator: a for a in actions if a.action == "propose" and a.attempt == attempt}
+    last = {a.operator: a for a in actions if a.stands_as("propose", attempt)}
     return list(last.values())
 
 
@@ -184,12 +195,16 @@ async def approve(
     pipeline = Pipeline.of(config, default_prompt(), policy)
     await ledger.fetch("register_pipelines", [pipeline.version], [pipeline.contents])
     async with _locked(ledger, held, same_rows=True) as locked:
-        actions = map(Action.stored, await locked.fetch("story_actions", request_id))
+        actions = [Action.stored(row) for row in await locked.fetch("story_actions", request_id)]
         operators = [*seconded(actions, by.operator, held.attempt, approved), by.operator]
         if len(operators) < needed:
-            await record(locked, by, "propose", request_id, held.attempt, **approved)
-            await locked.fetch("mark_proposed", request_id, by.operator)
-            return Approval(total, request.unit, None)
+            earlier = proposals(actions, held.attempt)
+            repeated = any((p.operator, p.details) == (by.operator, approved) for p in earlier)
+            if not repeated:
+                await record(locked, by, "propose", request_id, held.attempt, **approved)
+                await locked.fetch("mark_proposed", request_id, by.operator)
+            differing = [each for each in earlier if each.details != approved]
+            return Approval(total, request.unit, None, repeated, differing)
         event = event_for(
             Attempt(request, story.request_hash, story.traceparent, held.attempt),
             total,
@@ -212,7 +227,7 @@ async def reject(
     story = await load_story(ledger, request_id)
     held = open_hold(story, attempt)
     # The note stays in the ledger: it may mention the customer, and events are never erased.
-    detail = f"Rejected by operator {by.operator}. {held.detail}"
+    detail = rejected_by(by.operator) + held.detail
     event = rejection_of(held, prefix=config.kafka.topic_prefix, detail=detail)
     async with _locked(ledger, held, same_rows=False) as locked:
         await _close(locked, Decision(event, story.traceparent, Evidence(Document()), None))

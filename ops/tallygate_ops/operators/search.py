@@ -7,6 +7,7 @@ from typing import Any
 
 from tallygate import exact_json
 from tallygate_ops.operators.acting import Action
+from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.filters import EARLIEST, LATEST, Filter
 from tallygate_ops.operators.queue import PAGE
 from tallygate_ops.operators.transactions import snapshot
@@ -20,6 +21,11 @@ class OutcomeCount:
     decisions: int
 
 
+def _event(request_id: str, stored: str) -> dict[str, Any]:
+    with decoding(f"an event of {request_id}"):
+        return dict(exact_json.loads(stored))
+
+
 async def stream_decisions(
     ledger: Ledger, wanted: Filter, *, page: int = PAGE
 ) -> AsyncIterator[list[dict[str, Any]]]:
@@ -30,7 +36,7 @@ async def stream_decisions(
         async with snapshot(ledger) as moment:
             rows = await moment.fetch(query, *wanted.parameters(), wanted.type, *before, page)
         if rows:
-            yield [exact_json.loads(row["event"]) for row in rows]
+            yield [_event(row["request_id"], row["event"]) for row in rows]
         if len(rows) < page:
             return
         before = tuple(rows[-1])
@@ -56,5 +62,7 @@ async def stream_actions(
     wanted = request_id, operator, action, since or EARLIEST, until or LATEST
     before = 2**63 - 1
     while rows := await ledger.fetch("search_actions", *wanted, before, page):
-        yield [Action.stored(row) for row in rows]
+        with decoding("an action"):
+            actions = [Action.stored(row) for row in rows]
+        yield actions
         before = rows[-1]["action_id"]

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, cast
+from typing import Literal
 
-from tallygate import Accepted, Held, Rejected, Request, read_event, read_request
+from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
 from tallygate.amounts import plain
 from tallygate_ops.operators.acting import Action, NotDone
+from tallygate_ops.operators.damage import Damaged, Stateless, decoding
 from tallygate_ops.operators.transactions import snapshot
 from tallygate_worker.gate.checks import Evidence, recompute
 from tallygate_worker.gate.claims import Answer, Claim
@@ -101,10 +102,18 @@ class Story:
             return f"is held at attempt {self.attempt}"
         if self.state == "pending":
             return f"is being {'replayed' if self.attempt > 1 else 'judged'}"
-        closers = [each.operator for each in self.actions if each.action in ("approve", "reject")]
         when = self.steps[-1].event.decided_at
-        by = closers[-1] if closers else "the gate"
-        return f"was {self.state} by {by} at {when:%Y-%m-%d %H:%M:%S} UTC"
+        return f"was {self.state} by {self._closer()} at {when:%Y-%m-%d %H:%M:%S} UTC"
+
+    def _closer(self) -> str:
+        """A decision that was recovered from the topics has no action."""
+        last = self.steps[-1]
+        if last is self.judged:
+            return "the gate"
+        if isinstance(last.event, Accepted):
+            return last.event.decided_by.removeprefix("operator:").replace(",", " and ")
+        rejecters = (a.operator for a in self.actions if a.stands_as("reject", self.attempt))
+        return next(rejecters, "an operator")
 
 
 def _reading(request: Request, rows: list[Row], answer: Answer) -> Reading:
@@ -124,34 +133,74 @@ def _reading(request: Request, rows: list[Row], answer: Answer) -> Reading:
     )
 
 
-def _step(request: Request | None, event: str, stored: str | None) -> Step:
-    decision = cast(Accepted | Held | Rejected, read_event(event.encode()))
+def _require_shape(evidence: Evidence) -> None:
+    """Fail now on what would otherwise fail while it is being shown."""
+    for row_id, description, amount, unit in evidence.document.rows:
+        Decimal(amount)
+        if not all(isinstance(text, str) for text in (row_id, description, amount, unit)):
+            raise TypeError
+    for answer in evidence.answers:
+        if answer.claim is not None and Claim.__required_keys__ - answer.claim.keys():
+            raise KeyError
+
+
+def _step(request_id: str, request: Request | None, event: str, stored: str | None) -> Step:
+    with decoding(f"an event of {request_id}"):
+        if isinstance(decision := read_event(event.encode()), Refused):
+            raise TypeError
     if request is None or stored is None:
         return Step(decision, None, [])
-    evidence = stored_evidence(stored)
-    rows = evidence.document.rows
-    return Step(decision, evidence, [_reading(request, rows, each) for each in evidence.answers])
+    with decoding(f"the evidence of {request_id} at attempt {decision.attempt}"):
+        evidence = stored_evidence(stored)
+        _require_shape(evidence)
+        readings = [_reading(request, evidence.document.rows, each) for each in evidence.answers]
+    return Step(decision, evidence, readings)
+
+
+def _state(
+    request_id: str, steps: list[Step], pending: int | None, held: int | None
+) -> tuple[State, int]:
+    last = steps[-1].event if steps else None
+    states: list[tuple[State, int]] = []
+    if pending is not None:
+        states.append(("pending", pending))
+    if held is not None:
+        states.append(("held", held))
+    if last and not isinstance(last, Held):
+        states.append((last.type, last.attempt))
+    if not states:
+        raise Stateless(request_id)
+    if len(states) > 1:
+        raise Damaged(f"{request_id} is both {' and '.join(state for state, _ in states)}")
+    if held is not None and held != (last and last.attempt):
+        raise Damaged(f"{request_id} is held at attempt {held}, which is not its last decision")
+    return states[0]
 
 
 async def load_story(ledger: Ledger, request_id: str) -> Story:
-    """Raises `UnknownRequest`."""
+    """Raises `UnknownRequest` or `Damaged`."""
     async with snapshot(ledger) as moment:
         found = await moment.fetch("story_request", request_id)
         decisions = await moment.fetch("story_decisions", request_id)
         actions = await moment.fetch("story_actions", request_id)
+    if decisions and not found:
+        raise Damaged(f"{request_id} has decisions but no request")
     if not found:
         raise UnknownRequest(request_id)
     fields = dict(found[0])
-    body, pending = fields.pop("body"), fields.pop("pending_attempt")
-    request = None if body is None else read_request(body.encode())
-    steps = [_step(request, *row) for row in decisions]
-    waiting = pending is not None or not steps
+    body, pending, held = map(fields.pop, ("body", "pending_attempt", "held_attempt"))
+    with decoding(f"the text of {request_id}"):
+        request = None if body is None else read_request(body.encode())
+    with decoding(f"an action on {request_id}"):
+        acted = [Action.stored(row) for row in actions]
+    steps = [_step(request_id, request, *row) for row in decisions]
+    state, attempt = _state(request_id, steps, pending, held)
     return Story(
         **fields,
         request=request,
-        state="pending" if waiting else steps[-1].event.type,
-        attempt=(pending or 1) if waiting else steps[-1].event.attempt,
+        state=state,
+        attempt=attempt,
         steps=steps,
-        actions=[Action.stored(row) for row in actions],
+        actions=acted,
         spent=(await read_spent(ledger, [request]))[0] if request else {},
     )

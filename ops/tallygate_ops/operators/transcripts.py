@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from tallygate import exact_json
+from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.story import Story
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.models.calls import Call
@@ -30,6 +31,11 @@ class Transcript:
 
 async def load_transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
     """One for each attempt that reached the models. Prompts are rendered again, not stored."""
+    with decoding(f"a reply or the pipeline of {story.request_id}"):
+        return await _transcripts(ledger, story)
+
+
+async def _transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
     calls: dict[tuple[int, str], list[Call]] = {}
     for attempt, model, stored in await ledger.fetch("story_calls", story.request_id):
         calls.setdefault((attempt, model), []).extend(Call(**c) for c in orjson.loads(stored))

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from tallygate import Request
 from tallygate_worker.gate import checks
 from tallygate_worker.gate.checks import Evidence
+from tallygate_worker.gate.documents import Row
 from tallygate_worker.gate.policy import Policy
+from tallygate_worker.gate.selection import spent_with_twins
 from tallygate_worker.gate.verdicts import Accept, Hold, listed
 
 OVERRIDABLE = ("excess_precision", "out_of_bounds", "limit_breached", "reconciliation_break")
@@ -47,6 +49,16 @@ def _misnamed(named: list[str], evidence: Evidence) -> Hold | None:
     return Hold("invalid_rows", cause)
 
 
+def _with_twins(hold: Hold, chosen: list[Row], evidence: Evidence) -> Hold:
+    """Name the unpaid rows that are identical to a chosen row which has paid."""
+    named = {row[0] for row in chosen}
+    paid = {row_id: by for row_id, by in evidence.spent.items() if row_id in named}
+    alike = spent_with_twins(paid, evidence.document.rows)
+    if twins := [each for each in alike if each not in evidence.spent and each not in named]:
+        return Hold(hold.reason, f"{hold.detail} Identical and not yet paid: {listed(twins)}.")
+    return hold
+
+
 def weigh(request: Request, policy: Policy, evidence: Evidence, choice: Choice) -> Weighing:
     rows = evidence.document.rows
     plus, minus = set(choice.rows), set(choice.minus_rows)
@@ -63,7 +75,9 @@ def weigh(request: Request, policy: Policy, evidence: Evidence, choice: Choice) 
 
     value = checks.recompute(request, counted, deducted)
     broken = [
-        rule
+        _with_twins(rule, counted + deducted, evidence)
+        if rule.reason == "already_counted"
+        else rule
         for rule in checks.broken_rules(request, policy, value, counted + deducted, evidence.spent)
         if rule.reason != "needs_review"  # This is the review.
     ]
@@ -78,3 +92,8 @@ def weigh(request: Request, policy: Policy, evidence: Evidence, choice: Choice) 
 def decided_by(operators: Sequence[str]) -> str:
     """The prefix keeps an operator who is called gate from passing for it."""
     return f"operator:{','.join(operators)}"
+
+
+def rejected_by(operator: str) -> str:
+    """How a rejection's detail starts. It is all that the event says of who rejected."""
+    return f"Rejected by operator {operator}. "

@@ -4,3 +4,6 @@
 alter table {schema}.decisions add column recovered_at timestamptz;
 alter table {schema}.decisions
     add constraint recovered_without_evidence check (recovered_at is null or evidence is null);
+
+-- Set on a proposal, approval or rejection when a recovery withdraws a decision of its attempt.
+alter table {schema}.actions add column withdrawn_at timestamptz;

@@ -30,12 +30,13 @@ from {schema}.decisions
 where request_id > $1 and request_id <= $2
 order by request_id, attempt, type <> 'held';
 
--- name: audit_states
-select request_id, 'held' as state, attempt from {schema}.holds
-where request_id > $1 and request_id <= $2
-union all
-select request_id, 'pending', attempt from {schema}.pending
+-- name: audit_holds
+select request_id, attempt, reason, held_at, policy, document_id, pipeline_version, proposed_by
+from {schema}.holds
 where request_id > $1 and request_id <= $2;
+
+-- name: audit_pending
+select request_id, attempt from {schema}.pending where request_id > $1 and request_id <= $2;
 
 -- name: audit_actions
 select * from {schema}.actions where request_id > $1 and request_id <= $2 order by action_id;

@@ -2,7 +2,8 @@
 select request_id,
        case when exists (select from {schema}.pending where request_id = r.request_id) then 'pending'
             when exists (select from {schema}.holds where request_id = r.request_id) then 'held'
-            else 'closed' end
+            when exists (select from {schema}.decisions
+                         where request_id = r.request_id and type <> 'held') then 'closed' end
 from {schema}.requests r
 where document_id = $1
 order by request_id;

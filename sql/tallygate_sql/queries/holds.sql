@@ -39,7 +39,8 @@ order by count(*) desc, reason;
 -- name: story_request
 select request_id, policy, document_id, request_hash, traceparent, received_at, erased_at, body,
        policy in (select policy from {schema}.paused_policies) as paused,
-       pending.attempt as pending_attempt
+       pending.attempt as pending_attempt,
+       (select attempt from {schema}.holds where request_id = $1) as held_attempt
 from {schema}.requests left join {schema}.pending using (request_id)
 where request_id = $1;
 
@@ -59,7 +60,9 @@ select contents from {schema}.pipelines where pipeline_version = $1;
 
 -- name: replay_by_id
 select request_id, requests.request_id is not null as known, body is not null as has_text,
-       holds.attempt as held, holds.reason, pending.attempt as pending
+       holds.attempt as held, holds.reason, pending.attempt as pending,
+       exists (select from {schema}.decisions d
+               where d.request_id = given.request_id and type <> 'held') as closed
 from unnest($1::text[]) with ordinality as given (request_id, place)
 left join {schema}.requests using (request_id)
 left join {schema}.holds using (request_id)

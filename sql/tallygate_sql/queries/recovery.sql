@@ -116,7 +116,7 @@ with contradicted as (
     select spent_rows.request_id, true
     from {schema}.spent_rows join forgotten_rows using (document_id, policy, row_id)
 )
-select distinct d.request_id, d.type, d.event
+select distinct d.request_id, d.attempt, d.type, d.event
 from {schema}.decisions d
 join contradicted using (request_id)
 join {schema}.outbox using (event)
@@ -127,6 +127,9 @@ where d.request_id = w.request_id and d.event = w.event;
 delete from {schema}.spent_rows
 where request_id in (select request_id from withdrawn where type = 'accepted');
 delete from {schema}.outbox where event in (select event from withdrawn);
+update {schema}.actions set withdrawn_at = now()
+where action in ('propose', 'approve', 'reject') and withdrawn_at is null
+  and (request_id, attempt) in (select request_id, attempt from withdrawn);
 
 -- So are refusals that were made a second time, and those that a mistaken request caused.
 with unsaid as (

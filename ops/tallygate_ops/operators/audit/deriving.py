@@ -8,8 +8,9 @@ import asyncpg
 from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
 from tallygate_ops.operators.acting import Action
 from tallygate_ops.operators.audit.findings import Finding, Totals
-from tallygate_ops.operators.review import seconded
-from tallygate_ops.operators.weighing import Choice, decided_by, weigh
+from tallygate_ops.operators.damage import UNREADABLE
+from tallygate_ops.operators.review import proposals, seconded
+from tallygate_ops.operators.weighing import Choice, decided_by, rejected_by, weigh
 from tallygate_worker.gate.checks import Evidence, derive
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import Hold, listed
@@ -25,7 +26,6 @@ Decided = Accepted | Held | Rejected
 # A later release may word a detail better. Its bytes are still compared with the topic's.
 _NOT_DERIVED = ("decided_at", "detail", "schema_version")
 _COLUMNS = ("request_id", "attempt", "type", "reason", "policy", "pipeline_version", "decided_at")
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 
 
 class _Altered(Exception):
@@ -40,12 +40,14 @@ class Dossier:
     request: asyncpg.Record | None = None
     decisions: list[asyncpg.Record] = field(default_factory=list)
     states: list[tuple[str, int]] = field(default_factory=list)
+    queued: asyncpg.Record | None = None
+    """Its row in `holds`."""
     actions: list[Action] = field(default_factory=list)
     spent: set[str] = field(default_factory=set)
 
     def action(self, name: str, attempt: int) -> Action:
         for action in reversed(self.actions):
-            if (action.action, action.attempt) == (name, attempt):
+            if action.stands_as(name, attempt):
                 return action
         raise _Altered(f"follows a hold, but no operator is recorded to {name} it")
 
@@ -78,7 +80,40 @@ def _intact_event(row: asyncpg.Record, request: asyncpg.Record) -> Decided:
     }
     if differing := [name for name, value in stored.items() if vars(event).get(name) != value]:
         raise _Altered(f"has an event whose {differing[0]} is not the ledger's")
+    if event.policy != request["policy"]:
+        raise _Altered("has an event whose policy is not its request's")
     return event
+
+
+def _misqueued(dossier: Dossier, last: Decided | None) -> Iterator[Finding]:
+    """The queue is filtered and replayed by columns that are copies of the hold's decision."""
+    if (queued := dossier.queued) is None or not isinstance(last, Held):
+        return
+    copied = ("attempt", "reason", "policy", "document_id", "pipeline_version")
+    due = {name: getattr(last, name) for name in copied} | {"held_at": last.decided_at}
+    if differing := [name for name, value in due.items() if queued[name] != value]:
+        detail = f"The open hold's {differing[0]} is not its decision's."
+        yield Finding("altered", dossier.request_id, detail)
+    proposers = [each.operator for each in proposals(dossier.actions, last.attempt)]
+    if queued["proposed_by"] not in (None, *proposers):
+        detail = "The open hold names a proposer, but no such proposal is recorded."
+        yield Finding("altered", dossier.request_id, detail)
+
+
+def _check_approval(dossier: Dossier, event: Accepted, policy: Policy | None) -> None:
+    """It needs no text or evidence, so it holds for erased requests too."""
+    approval = dossier.action("approve", event.attempt)
+    if policy is None:
+        raise _Altered("was approved under no policy")
+    operators = seconded(dossier.actions, approval.operator, event.attempt, approval.details)
+    operators.append(approval.operator)
+    if len(operators) < policy.approvals:
+        raise _Altered("lacks its second operator")
+    if event.decided_by != (recorded := decided_by(operators)):
+        raise _Altered(f"was decided by {event.decided_by}, but its actions say {recorded}")
+    for name in ("value", "rows", "minus_rows"):
+        if approval.details[name] != getattr(event, name):
+            raise _Altered(f"differs in its {name} from what was approved")
 
 
 def _require_same(stored: Decided, derived: Decided) -> None:
@@ -121,10 +156,11 @@ class Deriver:
                 event = _intact_event(row, stored)
                 hold = before if before and before.attempt == event.attempt else None
                 self._check_decision(dossier, request, row, event, hold)
-            except (_Altered, *_DAMAGE) as error:
+            except (_Altered, *UNREADABLE) as error:
                 cause = error if isinstance(error, _Altered) else "cannot be read"
                 detail = f"The {row['type']} decision of attempt {row['attempt']} {cause}."
                 yield Finding("altered", request_id, detail)
+        yield from _misqueued(dossier, event)
         yield from self._misspent(dossier, event)
 
     def _check_decision(
@@ -139,26 +175,34 @@ class Deriver:
         if row["recovered_at"]:
             self._totals.recovered += 1
             return
+        self._check_authority(dossier, event, hold)
         if row["evidence"] is None and dossier.request["erased_at"]:
             self._totals.erased += 1
             return
-        if isinstance(hold, Held) and isinstance(event, Rejected):
-            dossier.action("reject", event.attempt)
-            _require_same(event, rejection_of(hold, prefix=self._prefix, detail=""))
-        elif not request or row["evidence"] is None:
-            raise _Altered("has lost its request's text or its evidence, but was never erased")
-        elif event.pipeline_version not in self._policies:
-            raise _Altered(f"rests on pipeline {event.pipeline_version}, which is gone or altered")
-        else:
+        if not (hold and isinstance(event, Rejected)):
+            if not request or row["evidence"] is None:
+                raise _Altered("has lost its request's text or its evidence, but was never erased")
             attempt = Attempt(request, dossier.request["request_hash"], None, event.attempt)
             evidence = stored_evidence(row["evidence"])
-            again = self._by_operators if hold else self._by_the_gate
-            _require_same(event, again(dossier, attempt, event.pipeline_version, evidence))
+            if hold and isinstance(event, Accepted):
+                _require_same(event, self._by_operators(dossier, attempt, event, evidence))
+            else:
+                _require_same(event, self._by_the_gate(attempt, event.pipeline_version, evidence))
         self._totals.derived += 1
 
-    def _by_the_gate(
-        self, _: Dossier, attempt: Attempt, version: str, evidence: Evidence
-    ) -> Decided:
+    def _check_authority(self, dossier: Dossier, event: Decided, hold: Decided | None) -> None:
+        """The pipeline and the operators' actions, which outlive an erasure."""
+        if isinstance(hold, Held) and isinstance(event, Rejected):
+            operator = dossier.action("reject", event.attempt).operator
+            if not event.detail.startswith(rejected_by(operator)):
+                raise _Altered(f"does not name {operator}, who is recorded to have rejected it")
+            _require_same(event, rejection_of(hold, prefix=self._prefix, detail=""))
+        elif event.pipeline_version not in self._policies:
+            raise _Altered(f"rests on pipeline {event.pipeline_version}, which is gone or altered")
+        elif isinstance(event, Accepted) and (hold or event.decided_by != "gate"):
+            _check_approval(dossier, event, self._policies[event.pipeline_version])
+
+    def _by_the_gate(self, attempt: Attempt, version: str, evidence: Evidence) -> Decided:
         policy = self._policies[version]
         verdict = derive(attempt.request, policy, evidence)
         final = isinstance(verdict, Hold) and bool(policy and verdict.reason in policy.reject_on)
@@ -167,27 +211,22 @@ class Deriver:
         )
 
     def _by_operators(
-        self, dossier: Dossier, attempt: Attempt, version: str, evidence: Evidence
+        self, dossier: Dossier, attempt: Attempt, event: Accepted, evidence: Evidence
     ) -> Decided:
-        approval = dossier.action("approve", attempt.number)
-        if (policy := self._policies[version]) is None:
-            raise _Altered("was approved under no policy")
-        approved = approval.details
+        policy = self._policies[event.pipeline_version]
+        assert policy is not None
+        approved = dossier.action("approve", attempt.number).details
         choice = Choice(approved["rows"], approved["minus_rows"], approved["overrides"])
         weighing = weigh(attempt.request, policy, evidence, choice)
         if weighing.obstacles or weighing.total is None:
             raise _Altered(f"breaks a rule that nobody overrode ({weighing.obstacles[0].reason})")
-        operators = seconded(dossier.actions, approval.operator, attempt.number, approved)
-        operators.append(approval.operator)
-        if len(operators) < policy.approvals:
-            raise _Altered("lacks its second operator")
         return event_for(
             attempt,
             weighing.total,
             prefix=self._prefix,
-            pipeline_version=version,
+            pipeline_version=event.pipeline_version,
             final=True,
-            decided_by=decided_by(operators),
+            decided_by=event.decided_by,
         )
 
     def _misspent(self, dossier: Dossier, last: Decided | None) -> Iterator[Finding]:

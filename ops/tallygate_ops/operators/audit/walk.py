@@ -18,6 +18,7 @@ from tallygate_ops.operators.acting import Action
 from tallygate_ops.operators.audit.deriving import Deriver, Dossier
 from tallygate_ops.operators.audit.findings import Finding, Totals
 from tallygate_ops.operators.audit.register import Mismatch, Register, Side, digest_of, name_of
+from tallygate_ops.operators.damage import UNREADABLE
 from tallygate_ops.operators.transactions import snapshot
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
@@ -68,10 +69,13 @@ async def _read_stretch(ledger: Ledger, after: str) -> tuple[Iterable[Dossier], 
             dossiers[row["request_id"]].request = row
         for row in await moment.fetch("audit_decisions", *stretch):
             dossiers[row["request_id"]].decisions.append(row)
-        for request_id, state, attempt in await moment.fetch("audit_states", *stretch):
-            dossiers[request_id].states.append((state, attempt))
+        for row in await moment.fetch("audit_holds", *stretch):
+            dossiers[row["request_id"]].queued = row
+            dossiers[row["request_id"]].states.append(("held", row["attempt"]))
+        for request_id, attempt in await moment.fetch("audit_pending", *stretch):
+            dossiers[request_id].states.append(("pending", attempt))
         for row in await moment.fetch("audit_actions", *stretch):
-            with suppress(ValueError):  # A decision that needs it is reported.
+            with suppress(*UNREADABLE):  # A decision that needs it is reported.
                 dossiers[row["request_id"]].actions.append(Action.stored(row))
         for request_id, row_id in await moment.fetch("audit_spent", *stretch):
             dossiers[request_id].spent.add(row_id)
