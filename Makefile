@@ -32,7 +32,7 @@ safeguards resume: .venv/tools
 
 mutation: .venv/tools
 	$(INSTALL) -q mutmut
-	$(BIN)/python tests/mutation.py
+	$(BIN)/python tests/mutation.py $(ARGS)
 
 constraints:
 	uv pip compile -q --universal --python-version 3.11 --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt

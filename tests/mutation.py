@@ -1,7 +1,7 @@
 """Mutate the gate with mutmut, and fail if a mutant that could change a verdict survives.
 
 A survivor is let off only if it changes nothing but the words of a message, or if `EQUIVALENT`
-says why it cannot change anything.
+says why it cannot change anything. Arguments such as '*decide*' choose some mutants.
 """
 
 import ast
@@ -64,7 +64,7 @@ def excuse(original, mutant):
 
 def main(folder):
     lay_out(folder)
-    subprocess.check_output([sys.executable, "-m", "mutmut", "run"], cwd=folder)
+    subprocess.check_output([sys.executable, "-m", "mutmut", "run", *sys.argv[1:]], cwd=folder)
     counts = Counter()
     for results in folder.glob("mutants/**/*.py.meta"):
         module = ast.parse(results.with_suffix("").read_text())
@@ -72,6 +72,8 @@ def main(folder):
         for key, exit_code in json.loads(results.read_text())["exit_code_by_key"].items():
             name = key.rpartition(".")[2]
             original = functions[f"{name.rpartition('_')[0]}_orig"]
+            if exit_code is None and sys.argv[1:]:
+                continue
             if exit_code == 1:
                 counts["killed"] += 1
             elif original.name == "x__object__mutmut_orig":
