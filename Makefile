@@ -6,7 +6,7 @@ INSTALL := $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(B
 # Without cached bytecode, each of the many processes started here takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chaos safeguards resume demo test full-size lint mutation constraints
+.PHONY: chaos safeguards resume demo test secured full-size lint mutation constraints
 
 # CONFIG=file uses that file's [[models]] and downloads none.
 demo: .venv/product
@@ -15,10 +15,14 @@ demo: .venv/product
 test: .venv/tools
 	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
 
+secured: .venv/tools
+	$(BIN)/pytest -q -n 2 --dist loadgroup tests/secured $(ARGS)
+
 full-size: .venv/tools
 	$(BIN)/pytest -q -rP --show-capture=stdout -n 4 tests/full_size $(ARGS)
 
 lint: .venv/tools
+	@$(INSTALL) -q -c constraints.txt -e '.[lint]'
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -48,5 +52,5 @@ $(BIN)/python:
 
 .venv/tools: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Tallygate and its test tools into .venv"
-	@$(INSTALL) -q -c constraints.txt -e '.[test,lint]'
+	@$(INSTALL) -q -c constraints.txt -e '.[test]'
 	@touch $@ .venv/product
