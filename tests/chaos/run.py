@@ -12,7 +12,7 @@ from chaos import checker, load
 from chaos.faults import Faults
 from chaos.fleet import Fleet
 from chaos.proxy import NotReached, Proxy
-from harness.deployment import Deployment
+from harness.deployment import Deployment, eventually
 from tallygate_ops.stack.ports import free_port
 
 _FAULTS_AT_ONCE = 4
@@ -114,6 +114,8 @@ class Run:
             stack.callback(stop.set)
             stack.callback(stop_replays.set)
             supervisor = threads.submit(self._supervise, stop)
+            # The first batch is empty, so a fault spent on publishing it would show nothing.
+            eventually(lambda: stream.sql("select from batches where cleared > 0"))
             operators = [
                 threads.submit(stream.keep_replaying, stop_replays, seed + n) for n in (1, 2)
             ]
