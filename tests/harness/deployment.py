@@ -24,6 +24,7 @@ import tomlkit
 from harness.endpoints import Endpoint
 from tallygate_ops.stack import spawn
 from tallygate_worker.config import load_config
+from tallygate_worker.kafka.extents import read_extents
 from tallygate_worker.kafka.topics import create_topics
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.migrations import migrate
@@ -133,7 +134,9 @@ class Deployment:
         async def job(config):
             async with Ledger(config.postgres) as ledger:
                 await migrate(ledger)
-            await create_topics(config.kafka)
+            # A new partition answers "not leader" for a moment, and not every client asks again.
+            if created := await create_topics(config.kafka):
+                await read_extents(config.kafka, created)
 
         self._loop.run(job(self.config))
         return self
