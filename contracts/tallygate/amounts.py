@@ -19,9 +19,8 @@ _is_fixed_point = re.compile(FIXED_POINT).fullmatch
 
 def is_amount(text: str) -> bool:
     """Whether `text` is a fixed-point ASCII number of at most `MAX_DIGITS` digits."""
-    return len(text) - text.startswith("-") - ("." in text) <= MAX_DIGITS and bool(
-        _is_fixed_point(text)
-    )
+    fits = len(text) <= MAX_DIGITS or len(text) - text.startswith("-") - ("." in text) <= MAX_DIGITS
+    return fits and _is_fixed_point(text) is not None
 
 
 def plain(value: Decimal) -> str:

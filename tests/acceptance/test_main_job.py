@@ -107,6 +107,24 @@ def slowly(seconds):
     return answer
 
 
+def test_a_busy_worker_asks_about_no_more_than_max_in_flight_at_once(deployment):
+    deployment.settings["worker"]["max_in_flight"] = 20
+    at_once = [0]
+
+    async def answer(call):
+        at_once.append(at_once[-1] + 1)
+        await asyncio.sleep(0.1)
+        at_once.append(at_once[-1] - 1)
+        return call.claim()
+
+    deployment.first.script = answer
+    deployment.send(*deployment.requests(200))
+    deployment.start_worker()
+
+    deployment.wait_for_events(200)
+    assert 10 < max(at_once) <= 20
+
+
 def test_a_worker_killed_mid_run_and_restarted_gives_one_event_per_request(deployment):
     deployment.settings["worker"]["max_in_flight"] = 20
     deployment.first.script = slowly(0.1)

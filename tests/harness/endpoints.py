@@ -110,6 +110,11 @@ def error(status, code="failed", message="It failed.", headers=None):
     return web.json_response(body, status=status, headers=headers)
 
 
+def reset(call):
+    call.request.transport.abort()
+    return web.Response()
+
+
 class Endpoint:
     """Serves on loopback from a thread. `scripts` is by question; `script` takes the rest."""
 

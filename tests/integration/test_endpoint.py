@@ -1,13 +1,14 @@
 """The retry layer, the limits and the breaker, against a real HTTP server."""
 
 import asyncio
+import gzip
 import time
 from itertools import pairwise
 
 import pytest
 from aiohttp import web
 
-from harness.endpoints import Call, Endpoint, error
+from harness.endpoints import Call, Endpoint, error, reset
 from tallygate_worker.health import Health
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.prompt import default_prompt
@@ -61,16 +62,14 @@ def endless(chunk, pause_s):
     return script
 
 
-def reset(call):
-    call.request.transport.abort()
-    return web.Response()
-
-
 FAULTS = {
     "500": lambda _: error(500),
     "html": lambda _: web.Response(text="<html>Bad gateway</html>"),
     "error in a 200": lambda _: error(200, "server_error"),
     "hang": hang,
+    "bomb": lambda _: web.Response(
+        body=gzip.compress(b" " * 20_000_000, 1), headers={"content-encoding": "gzip"}
+    ),
     "drip": endless(b" ", 0.05),
     "flood": endless(b" " * 65536, 0),
     "reset": reset,

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tallygate_worker.batching import Batcher, MemberAtFault
+from tallygate_worker.batching import Batcher, MemberAtFault, NobodyAtFault
 
 
 def run(items, characters=0, **options):
@@ -12,6 +12,10 @@ def run(items, characters=0, **options):
         batches.append(batch)
         if 13 in batch:
             raise MemberAtFault
+        if 666 in batch:
+            raise KeyError
+        if 503 in batch:
+            raise NobodyAtFault
         return [2 * item for item in batch]
 
     async def job():
@@ -36,3 +40,16 @@ def test_only_the_member_at_fault_fails():
     assert isinstance(results.pop(13), MemberAtFault)
     assert results == [2 * item for item in range(64) if item != 13]
     assert len(batches) == 13
+
+
+def test_an_unforeseen_error_fails_one_member_too():
+    (first, second, third), _ = run([1, 666, 2])
+
+    assert (first, type(second), third) == (2, KeyError, 4)
+
+
+def test_an_outage_fails_the_batch_in_one_try():
+    results, batches = run([1, 503, 2])
+
+    assert [type(result) for result in results] == [NobodyAtFault] * 3
+    assert len(batches) == 1

@@ -75,19 +75,19 @@ class Admission:
         self, records: Sequence[ConsumerRecord], stretches: Stretches, *, claim: int
     ) -> Admitted:
         """Up to `claim` of the new requests are claimed for this worker as they are written."""
-        valid: list[tuple[ConsumerRecord, Attempt]] = []
-        firsts: dict[str, tuple[ConsumerRecord, Attempt]] = {}
-        refusals = []
+        read, refusals = [], []
         for record in records:
             try:
-                request = read_request(record.value)
+                read.append((record, read_request(record.value)))
             except InvalidRequest as error:
                 refusals.append(self._refusal(record, "invalid_request", error.request_id, error))
-            else:
-                valid.append(
-                    (record, Attempt(request, request.content_hash(), traceparent_of(record)))
-                )
-                firsts.setdefault(request.request_id, valid[-1])
+        valid = [
+            (record, Attempt(request, request.content_hash(), traceparent_of(record)))
+            for record, request in read
+        ]
+        firsts: dict[str, tuple[ConsumerRecord, Attempt]] = {}
+        for each in valid:
+            firsts.setdefault(each[1].request.request_id, each)
 
         new = list(firsts.values())
         result = await self._write(

@@ -10,17 +10,31 @@ Result = TypeVar("Result")
 
 # Hundreds of the largest documents together would pass the size of a Postgres message.
 _MOST_CHARACTERS = 8_000_000
+_PAUSE_EACH_S = 0.0005
+
+
+async def let_work_gather(just_done: int, *, longest_s: float = 0.025) -> None:
+    """A statement or a transaction has a cost whatever it holds. So the busier, the longer the
+    pause after one: none to speak of at a hundred items a second, and the longest at two thousand.
+    """
+    if just_done > 1:
+        await asyncio.sleep(min(just_done * _PAUSE_EACH_S, longest_s))
 
 
 class MemberAtFault(Exception):
     """A batch failed because of what one of its members holds."""
 
 
-class Batcher(Generic[Item, Result]):
-    """Runs one batch at a time. Whatever is submitted meanwhile forms the next, so nothing waits
-    for a timer, and an item is never answered by a statement that began before it was submitted.
+class NobodyAtFault(Exception):
+    """A batch failed, and so would any other."""
 
-    After `MemberAtFault` the batch is halved until that member is alone, and only it fails.
+
+class Batcher(Generic[Item, Result]):
+    """Runs one batch at a time. Whatever is submitted meanwhile forms the next, so an item is
+    never answered by a statement that began before it was submitted. When idle, it starts at once.
+
+    After any error but `NobodyAtFault` the batch is halved until the member at fault is alone, and
+    only it fails.
     """
 
     def __init__(
@@ -43,7 +57,9 @@ class Batcher(Generic[Item, Result]):
             await self._submitted.wait()
             self._submitted.clear()
             while self._waiting:
-                await self._settle(self._take())
+                await self._settle(batch := self._take())
+                if len(self._waiting) < len(batch):
+                    await let_work_gather(len(batch))
 
     def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         batch: list[tuple[Item, asyncio.Future[Result]]] = []
@@ -58,7 +74,7 @@ class Batcher(Generic[Item, Result]):
         try:
             values = await self._run([item for item, _ in batch])
         except Exception as error:
-            if isinstance(error, MemberAtFault) and len(batch) > 1:
+            if not isinstance(error, NobodyAtFault) and len(batch) > 1:
                 await self._settle(batch[: len(batch) // 2])
                 await self._settle(batch[len(batch) // 2 :])
                 return

@@ -217,6 +217,7 @@ class Intake:
 
     async def _admit(self) -> None:
         judging = self._judging
+        await judging.room.gather(len(self._hand))
         for_others = await self._wanted_by_others()
         with judging.vacancies(len(self._hand)) as vacancies:
             if records := self._take(vacancies + for_others):
@@ -227,7 +228,7 @@ class Intake:
                 admitted = await self._admission.admit(records, stretches, claim=vacancies)
                 judging.start(admitted.claimed)
         if not records:
-            await judging.wait_for_vacancy(_SHARE_EVERY_S if judging.others_want else 1)
+            await judging.room.wait_for_vacancy(_SHARE_EVERY_S if judging.others_want else 1)
             return
         if admitted.refused:
             self._on_event()
@@ -239,7 +240,7 @@ class Intake:
     async def _wanted_by_others(self) -> int:
         """How many requests to leave unclaimed, for workers whose partitions give them too few."""
         judging = self._judging
-        if len(self._hand) <= judging.room:
+        if len(self._hand) <= judging.room.free:
             return 0
         now = judging.oversupplied_at = time.monotonic()
         if not judging.others_want or now - self._shared_at < _SHARE_EVERY_S:

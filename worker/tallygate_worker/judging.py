@@ -1,10 +1,10 @@
-"""Keep up to `max_in_flight` claimed requests under judgment, each in a task of its own."""
+"""Keep as many claimed requests under judgment as there is room for, each in its own task."""
 
 import asyncio
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import NoReturn
 from uuid import UUID
 
@@ -20,6 +20,7 @@ from tallygate_worker.judgment import Judge, NotYet
 from tallygate_worker.ledger.database import Ledger, columns
 from tallygate_worker.ledger.decisions import Attempt
 from tallygate_worker.logs import log, without_message
+from tallygate_worker.room import Room
 
 LEASE_S = 10
 _SHORTEST_POLL_S = 0.01
@@ -47,6 +48,7 @@ class Judging:
     ) -> None:
         self.worker_id = worker_id
         self.in_flight: set[tuple[str, int]] = set()
+        self.room = Room(settings.max_in_flight)
         self.others_want = 0
         self.oversupplied_at = 0.0
         self.paused_policies: set[str] = set()
@@ -58,10 +60,8 @@ class Judging:
         self._health = health
         self._on_event = on_event
         self._tasks = asyncio.TaskGroup()
-        self._reserved = 0
         self._replays = 0
         self._claiming = False
-        self._vacated = asyncio.Event()
         metrics.IN_FLIGHT.set_function(lambda: len(self.in_flight))
 
     async def serve(self) -> None:
@@ -70,31 +70,9 @@ class Judging:
             self._tasks.create_task(self._parkings.serve())
             await self._postponements.serve()
 
-    # Room
-
-    @property
-    def room(self) -> int:
-        return self._settings.max_in_flight - len(self.in_flight) - self._reserved
-
-    @contextmanager
-    def _reserve(self, count: int) -> Iterator[int]:
-        self._reserved += count
-        try:
-            yield count
-        finally:
-            self._reserved -= count
-            if count:
-                self._vacated.set()
-
     def vacancies(self, most: int) -> AbstractContextManager[int]:
         """Reserves room for intake to `start` requests in."""
-        return self._reserve(0 if self._claiming else max(0, min(most, self.room)))
-
-    async def wait_for_vacancy(self, timeout_s: float) -> None:
-        self._vacated.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                await self._vacated.wait()
+        return self.room.reserve(0 if self._claiming else most)
 
     # Claiming
 
@@ -104,18 +82,18 @@ class Judging:
             self._claiming = True
             while True:
                 self._health.beat("judging")
-                if self.room <= 0:
-                    await self.wait_for_vacancy(1)
+                if not (free := self.room.free):
+                    await self.room.wait_for_vacancy(1)
                     continue
-                with self._reserve(self.room) as room:
+                with self.room.reserve(free) as room:
                     found = await self._claim(room, live=True)
                 if found:
                     found_at = time.monotonic()
                 if found < room:
                     break
-            with self._reserve(self._room_for_replays()) as room:
+            with self.room.reserve(self._room_for_replays()) as room:
                 self._claiming = False
-                self._vacated.set()
+                self.room.announce()
                 if room and await self._claim(room, live=False):
                     found_at = time.monotonic()
             idle_s = 0 if self._replays else time.monotonic() - found_at
@@ -126,7 +104,7 @@ class Judging:
         share = max(1, self._settings.max_in_flight // 4) - self._replays
         paces = [asker.endpoint.pace for asker in self._judge.askers]
         shares = [pace.room_for_replays(time.monotonic(), self._replays) for pace in paces]
-        return max(0, min(self.room, share, *shares))
+        return max(0, min(share, *shares))
 
     async def _claim(self, most: int, *, live: bool) -> int:
         claims = await self._ledger.fetch("claim", self.worker_id, LEASE_S, live, most)
@@ -156,6 +134,7 @@ class Judging:
         key = attempt.request.request_id, attempt.number
         if key not in self.in_flight:
             self.in_flight.add(key)
+            self.room.enter()
             self._replays += not live
             self._tasks.create_task(self._see_through(attempt, since, live))
 
@@ -171,7 +150,7 @@ class Judging:
         finally:
             self.in_flight.discard((request_id, attempt.number))
             self._replays -= not live
-            self._vacated.set()
+            self.room.leave()
 
     async def _try(self, attempt: Attempt, since: float, live: bool) -> float | None:
         """Gives the time to wait before another try, if one is needed."""

@@ -1,8 +1,13 @@
-"""One attempt at one request: read its rows, ask both models, read again, decide and record."""
+"""One attempt at one request: read its rows, ask both models, read again, decide and record.
+
+All but the asking is done for many attempts at once. They share statements, and each small step
+runs for all of them before the next starts, which the interpreter does nearly twice as fast.
+"""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -27,6 +32,11 @@ from tallygate_worker.sources import SourceReader, SourceUnavailable
 
 Outcome = Accepted | Held | Rejected | None
 """The event that was written, or `None` if the attempt was closed or its policy just paused."""
+Saving = asyncio.Future[Answer]
+"""A model has answered. This gives the answer that counts, once the ledger has the calls."""
+_Prepared = tuple[str, list[bytes], list[Answer | None]]
+"""A task's text, and for each model its key in the cache and what that holds."""
+_NO_DOCUMENT = Document()
 
 
 class NotYet(Exception):
@@ -36,11 +46,27 @@ class NotYet(Exception):
         self.outage = outage
 
 
+@dataclass(slots=True)
+class _Case:
+    attempt: Attempt
+    pipeline: Pipeline
+    evidence: Evidence
+    characters: int = 0
+    early_hold: Hold | None = None
+
+    def verdict(self) -> Verdict:
+        if self.early_hold:
+            return self.early_hold
+        assert self.pipeline.policy is not None
+        return checks.decide(self.attempt.request, self.pipeline.policy, self.evidence)
+
+
 class Judge:
     def __init__(self, config: Config, ledger: Ledger, health: Health) -> None:
         self._prefix = config.kafka.topic_prefix
         self._ledger = ledger
         self._health = health
+        self._turns = asyncio.Semaphore(config.worker.max_in_flight)
         self._prompt = prompt = default_prompt()
         self.askers = [Asker(model, prompt, health) for model in config.models]
         self._no_pipeline = Pipeline.of(config, prompt, None)
@@ -51,10 +77,10 @@ class Judge:
             name: SourceReader(config, name)
             for name in {policy.source for policy in config.policies.values()}
         }
-        self._recall = Batcher(partial(answers.recall, ledger))
+        self._prepare = Batcher(self._prepare_all)
         self._remember = Batcher(partial(answers.remember, ledger, config.worker.cache_ttl_s))
         self._spent = Batcher(partial(decisions.read_spent, ledger))
-        self._write = Batcher(partial(decisions.write_decisions, ledger))
+        self._decide = Batcher(self._decide_all)
 
     async def open(self, stack: AsyncExitStack) -> list[Callable[[], Coroutine[Any, Any, Any]]]:
         """Ties its connections to `stack`. Gives the loops that must run for `judge` to work."""
@@ -62,7 +88,12 @@ class Judge:
             await stack.enter_async_context(asker.endpoint.caller)
         for source in self._sources.values():
             await stack.enter_async_context(source)
-        batchers: list[Batcher[Any, Any]] = [self._recall, self._remember, self._spent, self._write]
+        batchers: list[Batcher[Any, Any]] = [
+            self._prepare,
+            self._remember,
+            self._spent,
+            self._decide,
+        ]
         batchers += [source.batcher for source in self._sources.values()]
         breakers = [asker.endpoint.breaker for asker in self.askers]
         return [*(each.serve for each in batchers), *(each.serve for each in breakers)]
@@ -78,86 +109,101 @@ class Judge:
     async def judge(self, attempt: Attempt, *, in_grace: bool) -> Outcome:
         """Raises `NotYet`."""
         request = attempt.request
-        policy = self.pipeline(request.policy).policy
-        evidence = Evidence(Document())
+        case = _Case(attempt, self.pipeline(request.policy), Evidence(_NO_DOCUMENT))
+        policy = case.pipeline.policy
         if hold := checks.permit(request, policy):
-            return await self._hold_early(attempt, hold, evidence, in_grace)
+            return await self._hold_early(case, hold, in_grace)
         assert policy is not None
 
-        document = evidence.document = await self._read(policy, request.document_id)
-        if hold := checks.screen(request, document):
-            return await self._hold_early(attempt, hold, evidence, in_grace)
-
-        evidence.answers = await self._ask(
-            attempt, Task.of(request, policy.instructions, document.rows)
-        )
-        while True:
-            spent = self._spent.submit(request) if policy.rows == "once" else None
-            fresh = await self._read(policy, request.document_id, known=document)
-            evidence.changed = None if fresh is document or fresh == document else fresh
-            evidence.spent = await spent if spent else {}
-            try:
-                return await self._record(
-                    attempt, checks.decide(request, policy, evidence), evidence
-                )
-            except RowsSpent:
-                continue  # The next read shows which request took them.
-
-    async def _hold_early(
-        self, attempt: Attempt, hold: Hold, evidence: Evidence, in_grace: bool
-    ) -> Outcome:
-        if in_grace and checks.may_be_early(hold, evidence.document):
-            raise NotYet(outage=False)
-        return await self._record(attempt, hold, evidence)
-
-    async def _read(
-        self, policy: Policy, document_id: str, *, known: Document | None = None
-    ) -> Document:
         source = self._sources[policy.source]
         try:
-            document = await source.read(document_id, known=known)
+            document = await source.batcher.submit((request.document_id, None))
+            if self._health.waiting_for:
+                self._health.resumed(f"source {source.name}")
+            case.evidence.document = document
+            # A row is in the evidence, in both claims, in the event and among the spent rows.
+            case.characters = sum([len(row[1]) + 200 for row in document.rows])
+            if hold := checks.screen(request, document):
+                return await self._hold_early(case, hold, in_grace)
+            return await self._conclude(case, source, *await self._ask(case, policy))
         except SourceUnavailable as error:
             self._health.waiting(f"source {source.name}", str(error))
             raise NotYet(outage=True) from None
-        if self._health.waiting_for:
-            self._health.resumed(f"source {source.name}")
-        return document
 
-    async def _ask(self, attempt: Attempt, task: Task) -> list[Answer]:
-        digest = task.digest()
-        keys = [asker.cache_key(digest) for asker in self.askers]
-        if attempt.fresh:
-            await self._ledger.fetch("forget_answers", keys)
-        cached = await self._recall.submit(keys)
-        text = self._prompt.render(task)
+    async def _hold_early(self, case: _Case, hold: Hold, in_grace: bool) -> Outcome:
+        if in_grace and checks.may_be_early(hold, case.evidence.document):
+            raise NotYet(outage=False)
+        case.early_hold = hold
+        return await self._decide.submit(case, case.characters)
+
+    async def _ask(self, case: _Case, policy: Policy) -> tuple[Saving, Saving]:
+        attempt, document = case.attempt, case.evidence.document
+        task = Task.of(attempt.request, policy.instructions, document.rows)
+        text, keys, cached = await self._prepare.submit((task, attempt.fresh), case.characters)
+        await self._turns.acquire()
         first, second = map(partial(self._answer, attempt, text), self.askers, keys, cached)
-        # asyncio's task group costs a fifth of anyio's, and there is one for every request.
-        async with asyncio.TaskGroup() as group:
-            other = group.create_task(second)
-            answer = await first
-        return [answer, other.result()]
+        other = asyncio.create_task(second)  # A task group would cost several times as much.
+        try:
+            return await first, await other
+        finally:
+            other.cancel()
+            self._turns.release()
+
+    async def _prepare_all(self, tasks: list[tuple[Task, bool]]) -> list[_Prepared]:
+        """Each task comes with whether its cached answers are to be forgotten."""
+        digests = [task.digest() for task, _ in tasks]
+        keys = [[asker.cache_key(digest) for asker in self.askers] for digest in digests]
+        if stale := [
+            key for pair, (_, fresh) in zip(keys, tasks, strict=True) if fresh for key in pair
+        ]:
+            await self._ledger.fetch("forget_answers", stale)
+        cached = await answers.recall(self._ledger, keys)
+        texts = [self._prompt.render(task) for task, _ in tasks]
+        return list(zip(texts, keys, cached, strict=True))
 
     async def _answer(
         self, attempt: Attempt, text: str, asker: Asker, key: bytes, cached: Answer | None
-    ) -> Answer:
+    ) -> Saving:
         if cached:
             metrics.CACHE_HITS.labels(asker.name).inc()
-            return cached
+            saved: Saving = asyncio.Future()
+            saved.set_result(cached)
+            return saved
         answer, calls = await asker.ask(text, attempt.request.request_id)
-        characters = sum(len(call.reply) for call in calls)
-        return await self._remember.submit(answers.Asked(attempt, key, answer, calls), characters)
+        characters = sum([len(call.reply) for call in calls])
+        return self._remember.submit(answers.Asked(attempt, key, answer, calls), characters)
 
-    async def _record(self, attempt: Attempt, verdict: Verdict, evidence: Evidence) -> Outcome:
-        pipeline = self.pipeline(attempt.request.policy)
-        policy = pipeline.policy
+    async def _conclude(
+        self, case: _Case, source: SourceReader, first: Saving, second: Saving
+    ) -> Outcome:
+        request, evidence = case.attempt.request, case.evidence
+        document = evidence.document
+        pays_once = case.pipeline.policy and case.pipeline.policy.rows == "once"
+        while True:
+            reading = source.batcher.submit((request.document_id, document))
+            spent = self._spent.submit(request) if pays_once else None
+            evidence.answers = [await first, await second]
+            fresh = await reading
+            evidence.changed = None if fresh is document or fresh == document else fresh
+            evidence.spent = await spent if spent else {}
+            try:
+                return await self._decide.submit(case, case.characters)
+            except RowsSpent:
+                continue  # The next read shows which request took them.
+
+    async def _decide_all(self, cases: list[_Case]) -> list[Outcome]:
+        verdicts = [case.verdict() for case in cases]
+        made = [self._decision(case, each) for case, each in zip(cases, verdicts, strict=True)]
+        written = await decisions.write_decisions(self._ledger, made)
+        return [each.event if done else None for each, done in zip(made, written, strict=True)]
+
+    def _decision(self, case: _Case, verdict: Verdict) -> Decision:
+        policy = case.pipeline.policy
         event = decisions.event_for(
-            attempt,
+            case.attempt,
             verdict,
             prefix=self._prefix,
-            pipeline_version=pipeline.version,
+            pipeline_version=case.pipeline.version,
             final=isinstance(verdict, Hold) and bool(policy and verdict.reason in policy.reject_on),
         )
-        # A row is in the evidence, in both claims, in the event and among the spent rows.
-        characters = sum([len(row[1]) + 200 for row in evidence.document.rows])
-        decision = Decision(event, attempt.traceparent, evidence, policy)
-        return event if await self._write.submit(decision, characters) else None
+        return Decision(event, case.attempt.traceparent, case.evidence, policy)

@@ -1,5 +1,6 @@
 """One JSON object a line on standard error. No line holds customer text, a reply or a secret."""
 
+import asyncio
 import logging
 import sys
 import traceback
@@ -17,6 +18,33 @@ def without_message(error: BaseException) -> str:
     return "".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__
 
 
+class _Lines:
+    """A busy worker logs a line for each decision. Those of one turn of the loop share a write."""
+
+    def __init__(self) -> None:
+        self._out = sys.stderr.buffer
+        self._flush_due = False
+
+    def info(self, line: bytes) -> None:
+        self._out.write(line + b"\n")
+        if not self._flush_due:
+            try:
+                asyncio.get_running_loop().call_soon(self._flush)
+                self._flush_due = True
+            except RuntimeError:
+                self._flush()
+
+    def warning(self, line: bytes) -> None:
+        self._out.write(line + b"\n")
+        self._flush()
+
+    debug = error = critical = warning
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self._out.flush()
+
+
 def configure_logs(level: str) -> None:
     structlog.configure(
         processors=[
@@ -25,7 +53,7 @@ def configure_logs(level: str) -> None:
             structlog.processors.JSONRenderer(orjson.dumps),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
+        logger_factory=_Lines,
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_FromLibraries()], force=True)

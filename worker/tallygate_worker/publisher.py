@@ -12,6 +12,7 @@ After any error the publisher therefore assumes nothing, and starts again from a
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from uuid import UUID
@@ -23,8 +24,10 @@ from aiokafka import AIOKafkaProducer
 from tallygate import kafka_clients
 from tallygate.events import SCHEMA_VERSION
 from tallygate.kafka_settings import Kafka
+from tallygate.sending import Record, Sendings, start_batches
 from tallygate_worker import metrics
 from tallygate_worker.backoff import backoff
+from tallygate_worker.batching import let_work_gather
 from tallygate_worker.health import Health
 from tallygate_worker.history import last_committed
 from tallygate_worker.kafka.marker import KEY, TRANSACTION_TIMEOUT_S, Marker, probe
@@ -159,7 +162,7 @@ class Publisher:
                 raise _Overtaken
             if stamped[0]["stamped"] != last.batch:
                 last = Marker(last.ledger_id, *stamped[0])
-                await self._send(producer, last)
+                await let_work_gather(await self._send(producer, last), longest_s=0.1)
                 busy_at = time.monotonic()
             elif finishing:
                 return
@@ -171,7 +174,8 @@ class Publisher:
                     ):
                         await self._woken.wait()
 
-    async def _send(self, producer: AIOKafkaProducer, marker: Marker) -> None:
+    async def _send(self, producer: AIOKafkaProducer, marker: Marker) -> int:
+        """Gives the number of events."""
         rows = await self._ledger.fetch("stamped_events", marker.batch, marker.batch_id)
         if not rows:
             raise _Overtaken
@@ -185,6 +189,7 @@ class Publisher:
             self._follow_marker((await marked).offset)
             await producer.commit_transaction()
         metrics.PUBLISHED.inc(len(events))
+        return len(events)
 
     def _follow_marker(self, offset: int) -> None:
         """A producer goes on writing to a topic that was deleted and made again."""
@@ -194,12 +199,14 @@ class Publisher:
 
     async def _send_events(
         self, producer: AIOKafkaProducer, events: Sequence[asyncpg.Record]
-    ) -> list[asyncio.Future[object]]:
-        sends = []
+    ) -> Sendings:
+        by_topic: dict[str, list[Record]] = defaultdict(list)
         for event_type, key, traceparent, event in events:
             headers = [("type", event_type.encode()), _SCHEMA_VERSION]
             if traceparent:
                 headers.append(("traceparent", traceparent.encode()))
-            topic = self._topics.for_event(event_type)
-            sends.append(await producer.send(topic, event, key, headers=headers))
-        return sends
+            by_topic[self._topics.for_event(event_type)].append((key, event, headers))
+        sendings: Sendings = {}
+        for topic, records in by_topic.items():
+            await start_batches(producer, topic, records, sendings)
+        return sendings

@@ -1,13 +1,12 @@
 """Read documents from a source: the default table, or a query on the user's own."""
 
 import re
-from collections.abc import Awaitable
 from typing import Any
 
 import asyncpg
 
 import tallygate_sql
-from tallygate_worker.batching import Batcher, MemberAtFault
+from tallygate_worker.batching import Batcher, MemberAtFault, NobodyAtFault
 from tallygate_worker.config import Config, Source
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.gate.documents import MAX_ROWS, Document, check_document, invalid
@@ -23,7 +22,7 @@ _is_uuid = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 _Rows = list[tuple[Any, ...]]
 
 
-class SourceUnavailable(Exception):
+class SourceUnavailable(NobodyAtFault):
     """The source's database is down, or its query cannot run. No document is to blame."""
 
 
@@ -48,7 +47,7 @@ class SourceReader(Connections):
             timeout_s=source.timeout_s + 5,
         )
         self.name = name or "source_rows"
-        self.batcher = Batcher(self._read_batch, limit=_MOST_DOCUMENTS)
+        self.batcher = Batcher(self._read_documents, limit=_MOST_DOCUMENTS)
         self._own_query = source.query.rstrip("; \t\r\n")
         self._query = (
             queries["read_source"]
@@ -59,17 +58,9 @@ class SourceReader(Connections):
         self._end = queries["end_source"]
         self._id_type: str | None = None
 
-    async def read(self, document_id: str, *, known: Document | None = None) -> Document:
-        """Needs `batcher` to be served. Gives `known` itself if the rows still equal its rows."""
-        return await self._checked(self.batcher.submit(document_id), known)
-
     async def read_alone(self, document_id: str) -> Document:
         """For commands, which read one document and serve no batcher."""
-
-        async def read() -> _Rows | Document:
-            return (await self._read_batch([document_id]))[0]
-
-        return await self._checked(read(), None)
+        return (await self._read_documents([(document_id, None)]))[0]
 
     async def inexact_amount_type(self) -> str | None:
         """Needs no rows, so it can be asked before any request is held for it."""
@@ -84,14 +75,21 @@ class SourceReader(Connections):
         kind = types.get("amount", "numeric")
         return None if kind in _EXACT_TYPES else kind
 
-    async def _checked(self, read: Awaitable[_Rows | Document], known: Document | None) -> Document:
+    async def _read_documents(self, wanted: list[tuple[str, Document | None]]) -> list[Document]:
+        """For an id with a known document, gives that very one if its rows are still the same."""
         try:
-            rows = await read
+            found = await self._read_batch([document_id for document_id, _ in wanted])
         except MemberAtFault as error:
-            return invalid(f"The source {self.name} fails on this document: {error}")
-        if known is not None and rows == known.rows:
-            return known
-        return rows if isinstance(rows, Document) else check_document(rows)
+            if len(wanted) > 1:
+                raise
+            return [invalid(f"The source {self.name} fails on this document: {error}")]
+        documents = []
+        for rows, (_, known) in zip(found, wanted, strict=True):
+            if known is not None and rows == known.rows:
+                documents.append(known)
+            else:
+                documents.append(rows if isinstance(rows, Document) else check_document(rows))
+        return documents
 
     async def _read_batch(self, document_ids: list[str]) -> list[_Rows | Document]:
         try:

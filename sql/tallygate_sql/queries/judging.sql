@@ -114,9 +114,11 @@ with expired as (
 select count(*) from expired;
 
 -- name: spent_rows
-select document_id, policy, row_id, request_id
-from {schema}.spent_rows
-where document_id = any($1::text[]);
+select spent.*
+from unnest($1::text[]) as wanted (document_id),
+     lateral (select document_id, policy, row_id, request_id from {schema}.spent_rows
+              where document_id = wanted.document_id
+              offset 0) spent; -- one look-up for each, whatever the statistics say
 
 -- name: decide
 -- Writes each decision, the rows that it spends ($11-$15) and its event, if its attempt is still

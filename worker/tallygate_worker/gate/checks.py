@@ -22,7 +22,7 @@ from tallygate_worker.gate.verdicts import Accept, Hold, Verdict, listed
 _REASONS = get_args(HoldReason)
 
 
-@dataclass(slots=True)
+@dataclass
 class Evidence:
     """All that a verdict depends on, besides the request and its policy."""
 

@@ -26,7 +26,7 @@ class Claim(TypedDict):
     confidence: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Answer:
     """One model's final outcome: a claim, or the hold that its lack of one calls for."""
 

@@ -28,7 +28,7 @@ _is_unit = re.compile(UNIT).fullmatch
 _control_character = re.compile(r"[\x00-\x1f]").search
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Document:
     rows: list[Row] = field(default_factory=list)
     fault: Hold | None = None

@@ -1,6 +1,5 @@
 """The answer cache, and the log of the calls behind each answer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +30,7 @@ async def _by_key(ledger: Ledger, query: str, *arguments: Any) -> dict[bytes, An
     return {key: stored_answer(orjson.loads(answer)) for key, answer in rows}
 
 
-async def recall(ledger: Ledger, wanted: list[Sequence[bytes]]) -> list[list[Answer | None]]:
+async def recall(ledger: Ledger, wanted: list[list[bytes]]) -> list[list[Answer | None]]:
     found = await _by_key(ledger, "recall_answers", [key for keys in wanted for key in keys])
     return [[found.get(key) for key in keys] for keys in wanted]
 

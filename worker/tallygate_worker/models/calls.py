@@ -3,31 +3,23 @@
 import time
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from datetime import timedelta
 from decimal import Decimal
-from ipaddress import ip_address
 from typing import Self
 
 import httpx
-from pyreqwest.client import ClientBuilder
-from pyreqwest.compatibility.httpx import HttpxTransport
-from pyreqwest.exceptions import BuilderError, PyreqwestError, RequestTimeoutError
-from pyreqwest.proxy import ProxyBuilder
 
 from tallygate_worker import metrics
-from tallygate_worker.errors import BadConfig
 from tallygate_worker.gate.claims import SCHEMA
 from tallygate_worker.logs import log
 from tallygate_worker.models.providers import adapter_for
 from tallygate_worker.models.providers.wire import Completion, Failure
 from tallygate_worker.models.settings import Model
+from tallygate_worker.models.transport import MAX_REPLY_BYTES, Transport, Unanswered, Whole
 
-MAX_REPLY_BYTES = 1024 * 1024
 _KEPT_OF_A_FAILURE = 4096
-_CONNECT_TIMEOUT_S = 10
 
 
-@dataclass(slots=True)
+@dataclass  # With slots, orjson would take several times as long over it.
 class Call:
     """What the ledger keeps of one call."""
 
@@ -47,58 +39,13 @@ class Call:
     output_tokens: int = 0
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _transport(model: Model, url: httpx.URL, headers: dict[str, str]) -> httpx.AsyncBaseTransport:
-    """httpx's own transport costs tens of times more per call once hundreds are in flight."""
-    builder = (
-        ClientBuilder()
-        .default_headers({"content-type": "application/json", **headers})
-        .user_agent("tallygate")
-        .timeout(timedelta(seconds=model.timeout_s))  # Until the last byte, however it drips.
-        .connect_timeout(timedelta(seconds=min(_CONNECT_TIMEOUT_S, model.timeout_s)))
-        .follow_redirects(False)  # A redirect would carry the prompt, and some keys, elsewhere.
-    )
-    if model.proxy:
-        try:
-            builder = builder.proxy(ProxyBuilder.all(model.proxy.get_secret_value()))
-        except ValueError:
-            raise BadConfig(
-                f"models.{model.name}.proxy: must be a URL such as http://host:3128"
-            ) from None
-    elif _is_loopback(url.host):
-        builder = builder.no_proxy()
-    try:
-        if model.ca_file:
-            builder = builder.add_root_certificate_pem(model.ca_file.read_bytes())
-        return HttpxTransport(builder.build())
-    except (BuilderError, OSError) as error:
-        raise BadConfig(f"models.{model.name}.ca_file: cannot be used: {error}") from None
-
-
-def _unanswered(error: Exception) -> Failure:
-    cause = error.__cause__ if isinstance(error, httpx.HTTPError) and error.__cause__ else error
-    causes = getattr(cause, "details", {}).get("causes") or [{"message": type(cause).__name__}]
-    message = str(causes[-1]["message"])
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return Failure("unavailable", "cannot connect", message)
-    if isinstance(cause, RequestTimeoutError):
-        return Failure("transient", "timed out", "no complete reply within timeout_s")
-    return Failure("transient", "connection lost", message)
-
-
 class Caller(AbstractAsyncContextManager["Caller"]):
     def __init__(self, model: Model, system: str) -> None:
         self._model = model
         self._key = model.api_key()
         self.adapter = adapter_for(model, api_key=self._key, system=system, schema=SCHEMA)
         self._url = httpx.URL(self.adapter.url)
-        self._transport = _transport(model, self._url, self.adapter.headers)
+        self._transport = Transport(model, self._url, self.adapter.headers)
         self._identity: tuple[str | None, str | None] | None = None
         self._identities_logged: set[tuple[str | None, str | None]] = set()
         self._completed = metrics.CALLS.labels(model.name, "complete")
@@ -116,12 +63,15 @@ class Caller(AbstractAsyncContextManager["Caller"]):
         sent_at, started = time.time(), time.monotonic()
         status, reply = None, b""
         result: Completion | Failure
+        request = httpx.Request(
+            "POST", self._url, headers={"x-client-request-id": call_id}, stream=Whole(body)
+        )
         try:
-            response, reply = await self._post(body, call_id)
-        except (httpx.HTTPError, PyreqwestError) as error:
-            result = _unanswered(error)
+            response = await self._transport.handle_async_request(request)
+        except Unanswered as error:
+            result = error.failure
         else:
-            status = response.status_code
+            status, reply = response.status_code, Whole.of(response)
             if len(reply) > MAX_REPLY_BYTES:
                 result = Failure("transient", f"a reply of more than {MAX_REPLY_BYTES} bytes")
             else:
@@ -140,23 +90,6 @@ class Caller(AbstractAsyncContextManager["Caller"]):
             call.reply = text[:_KEPT_OF_A_FAILURE]
             metrics.CALLS.labels(self._model.name, result.kind).inc()
         return result, call
-
-    async def _post(self, body: bytes, call_id: str) -> tuple[httpx.Response, bytes]:
-        request = httpx.Request(
-            "POST", self._url, content=body, headers={"x-client-request-id": call_id}
-        )
-        response = await self._transport.handle_async_request(request)
-        stream = response.stream
-        assert isinstance(stream, httpx.AsyncByteStream)
-        reply = b""
-        try:
-            async for chunk in stream:
-                reply += chunk
-                if len(reply) > MAX_REPLY_BYTES:
-                    break
-        finally:
-            await stream.aclose()
-        return response, reply
 
     def _without_key(self, text: str) -> str:
         """Some providers quote a key that they refuse. A very short one is only a placeholder."""

@@ -92,9 +92,12 @@ class Endpoint:
         while True:
             if self.breaker.paused and not canary:
                 await self.breaker.open_for_calls.wait()
-            await self.slots.acquire(first=canary)
+            if not self.slots.take():
+                await self.slots.wait_for_one(first=canary)
             try:
-                sent_at = await self._departure(first=canary)
+                sent_at = time.monotonic()
+                if (departure := self.pace.book(sent_at, first=canary)) > sent_at:
+                    sent_at = await self._wait_until(departure, first=canary)
                 if canary or not self.breaker.paused:
                     result, call = await self.caller.send(body, call_id)
                     self._learn(result, sent_at, canary=canary)
@@ -102,14 +105,14 @@ class Endpoint:
             finally:
                 self.slots.release()
 
-    async def _departure(self, *, first: bool) -> float:
-        now = time.monotonic()
-        while (departure := self.pace.book(now, first=first)) > now:
-            await anyio.sleep(departure - now)
+    async def _wait_until(self, departure: float, *, first: bool) -> float:
+        """Books again if a 429 has stopped all departures meanwhile. Gives the time."""
+        while True:
+            await anyio.sleep(departure - time.monotonic())
             now = max(departure, time.monotonic())
             if now >= self.pace.resume_at:
-                break
-        return now
+                return now
+            departure = self.pace.book(now, first=first)
 
     def _learn(self, result: Completion | Failure, sent_at: float, *, canary: bool) -> None:
         if isinstance(result, Completion):

@@ -65,10 +65,13 @@ class Slots:
         self._pace = pace
         self._queue: deque[asyncio.Future[None]] = deque()
 
-    async def acquire(self, *, first: bool) -> None:
-        if not self._queue and self.active + 1 <= self._pace.concurrency:
-            self.active += 1
-            return
+    def take(self) -> bool:
+        """Whether one was free."""
+        free = not self._queue and self.active + 1 <= self._pace.concurrency
+        self.active += free
+        return free
+
+    async def wait_for_one(self, *, first: bool) -> None:
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         (self._queue.appendleft if first else self._queue.append)(turn)
         try:

@@ -1,0 +1,79 @@
+"""How many more requests a worker should take, and when."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_AHEAD_S = 0.25
+_GATHER_S = 0.05
+
+
+class Room:
+    """There is room for the requests that the models are asked at once. So that none of those
+    places stands empty while Postgres is read and written, there is also room for as many as were
+    finished in the last quarter of a second or so, up to half as many again. With slow models that
+    is none, and a worker hoards nothing that another could judge.
+    """
+
+    def __init__(self, max_in_flight: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._most = max_in_flight
+        self._taken = 0
+        self._recent = self._recent_at = 0.0
+        self._vacated = asyncio.Event()
+        self._gathered = asyncio.Event()
+        self._wanted = 0
+
+    def _finished_recently(self, now: float) -> float:
+        return self._recent * math.exp((self._recent_at - now) / _AHEAD_S)
+
+    @property
+    def free(self) -> int:
+        ahead = min(int(self._finished_recently(self._clock())), self._most // 2)
+        return max(0, self._most + ahead - self._taken)
+
+    def enter(self) -> None:
+        self._taken += 1
+
+    def leave(self) -> None:
+        now = self._clock()
+        self._recent, self._recent_at = self._finished_recently(now) + 1, now
+        self._taken -= 1
+        self.announce()
+
+    @contextmanager
+    def reserve(self, most: int) -> Iterator[int]:
+        """Gives how many places it got. They are free again afterwards, unless entered."""
+        count = min(most, self.free)
+        self._taken += count
+        try:
+            yield count
+        finally:
+            self._taken -= count
+            if count:
+                self.announce()
+
+    def announce(self) -> None:
+        self._vacated.set()
+        if not self._gathered.is_set() and self.free >= self._wanted:
+            self._gathered.set()
+
+    async def wait_for_vacancy(self, timeout_s: float) -> None:
+        await _wait(self._vacated, timeout_s)
+
+    async def gather(self, most: int) -> None:
+        """Wait a moment for more room. Requests that start together share every statement on their
+        way; were each place filled at once, a busy worker would run statements for a few.
+        """
+        self._wanted = min(most, self._most // 2)
+        if self.free < self._wanted:
+            await _wait(self._gathered, _GATHER_S)
+
+
+async def _wait(event: asyncio.Event, timeout_s: float) -> None:
+    event.clear()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
