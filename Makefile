@@ -1,12 +1,12 @@
 PYTHON ?= python3
 MODELS ?= live
 BIN := .venv/bin
-INSTALL := $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
+INSTALL = $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
 
 # Without cached bytecode, each of the many processes started here takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chaos safeguards resume demo test secured full-size lint mutation constraints
+.PHONY: bench chaos safeguards resume demo test secured full-size lint mutation constraints
 
 # CONFIG=file uses that file's [[models]] and downloads none.
 demo: .venv/product
@@ -34,6 +34,10 @@ chaos: .venv/tools
 safeguards resume: .venv/tools
 	PYTHONPATH=tests $(BIN)/python -m chaos $@ $(ARGS)
 
+# ARGS="race latency" runs some workloads only, and ARGS=--help lists them.
+bench: .venv/tools .venv/peers/ready
+	PYTHONPATH=ops/bench $(BIN)/python -m speed $(ARGS)
+
 mutation: .venv/tools
 	$(INSTALL) -q mutmut
 	$(BIN)/python tests/mutation.py $(ARGS)
@@ -54,3 +58,11 @@ $(BIN)/python:
 	@echo "Installing Tallygate and its test tools into .venv"
 	@$(INSTALL) -q -c constraints.txt -e '.[test]'
 	@touch $@ .venv/product
+
+# The peers need other versions of Tallygate's libraries, so they get an environment of their own.
+.venv/peers/ready: BIN := .venv/peers/bin
+.venv/peers/ready: ops/bench/speed/peers/requirements.txt
+	@echo "Installing FastStream, Quix Streams and DBOS into .venv/peers"
+	@$(PYTHON) -m venv --clear .venv/peers
+	@$(INSTALL) -q -r $<
+	@touch $@
