@@ -87,6 +87,10 @@ class Intake:
         self._committed_at = self._shared_at = self._waited_s = 0.0
         self._failures = 0
 
+    def wants(self) -> int:
+        """How many requests this worker would take from others, for lack of any of its own."""
+        return 0 if self._hand else self._judging.room.most
+
     async def run(self) -> NoReturn:
         read_any_header_name()
         while True:
@@ -125,6 +129,7 @@ class Intake:
                     self._health.beat("intake")
                     await self._turn(consumer)
             finally:
+                self._hand.clear()
                 with anyio.CancelScope(shield=True):
                     await self._commit(consumer)
 
@@ -242,7 +247,7 @@ class Intake:
         judging = self._judging
         if len(self._hand) <= judging.room.free:
             return 0
-        now = judging.oversupplied_at = time.monotonic()
+        now = time.monotonic()
         if not judging.others_want or now - self._shared_at < _SHARE_EVERY_S:
             return 0
         self._shared_at = now

@@ -50,7 +50,6 @@ class Judging:
         self.in_flight: set[tuple[str, int]] = set()
         self.room = Room(settings.max_in_flight)
         self.others_want = 0
-        self.oversupplied_at = 0.0
         self.paused_policies: set[str] = set()
         self._postponements = Batcher(self._postpone)
         self._parkings = Batcher(self._park)

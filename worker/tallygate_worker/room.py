@@ -19,7 +19,7 @@ class Room:
 
     def __init__(self, max_in_flight: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._most = max_in_flight
+        self.most = max_in_flight
         self._taken = 0
         self._recent = self._recent_at = 0.0
         self._vacated = asyncio.Event()
@@ -31,8 +31,8 @@ class Room:
 
     @property
     def free(self) -> int:
-        ahead = min(int(self._finished_recently(self._clock())), self._most // 2)
-        return max(0, self._most + ahead - self._taken)
+        ahead = min(int(self._finished_recently(self._clock())), self.most // 2)
+        return max(0, self.most + ahead - self._taken)
 
     def enter(self) -> None:
         self._taken += 1
@@ -67,7 +67,7 @@ class Room:
         """Wait a moment for more room. Requests that start together share every statement on their
         way; were each place filled at once, a busy worker would run statements for a few.
         """
-        self._wanted = min(most, self._most // 2)
+        self._wanted = min(most, self.most // 2)
         if self.free < self._wanted:
             await _wait(self._gathered, _GATHER_S)
 

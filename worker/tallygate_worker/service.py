@@ -114,9 +114,7 @@ class _Worker:
         async with anyio.create_task_group() as publishing:
             publishing.start_soon(self._publisher.run)
             async with anyio.create_task_group() as chores:
-                chores.start_soon(
-                    upkeep.keep_alive, ledger, judging, health, config.worker.max_in_flight
-                )
+                chores.start_soon(upkeep.keep_alive, ledger, judging, health, intake.wants)
                 chores.start_soon(upkeep.expire_answers, ledger)
                 chores.start_soon(evict_stopped_workers, ledger)
                 async with anyio.create_task_group() as feeding:

@@ -1,6 +1,7 @@
 """A worker's chores: keep its claims alive, tell the others what it can take, expire the cache."""
 
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 import anyio
@@ -10,26 +11,28 @@ from tallygate_worker.health import Health
 from tallygate_worker.judging import LEASE_S, Judging
 from tallygate_worker.ledger.database import Ledger
 
-_RENEW_EVERY_BEATS = 2
+_RENEW_EVERY_S = 2
 _EXPIRE_AT_ONCE = 5000
 
 
-async def keep_alive(ledger: Ledger, judging: Judging, health: Health, capacity: int) -> NoReturn:
+async def keep_alive(
+    ledger: Ledger, judging: Judging, health: Health, wants: Callable[[], int]
+) -> NoReturn:
     slow: set[tuple[str, int]] = set()
-    beat = 0
+    renewed_at = time.monotonic()
     while True:
-        beat += 1
         health.beat("heartbeat")
-        wants = capacity if time.monotonic() - judging.oversupplied_at > 1 else 0
         status = orjson.dumps({"in_flight": len(judging.in_flight), "waiting": health.waiting_for})
-        [news] = await ledger.fetch("heartbeat", judging.worker_id, wants, status.decode())
+        [news] = await ledger.fetch("heartbeat", judging.worker_id, wants(), status.decode())
         judging.others_want, judging.paused_policies = news[0], set(news[1])
-        if beat % _RENEW_EVERY_BEATS == 0:
+        if time.monotonic() - renewed_at >= _RENEW_EVERY_S:
+            renewed_at = time.monotonic()
             # Most requests are decided long before their first lease ends, and cost no renewal.
             if ids := [request_id for request_id, _ in slow & judging.in_flight]:
                 await ledger.fetch("renew", judging.worker_id, LEASE_S, ids)
             slow = set(judging.in_flight)
-        await anyio.sleep(1)
+        # When its partitions run dry, the others should know before its last requests are done.
+        await anyio.sleep(0.25 if judging.in_flight else 1)
 
 
 async def expire_answers(ledger: Ledger) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Who runs, and with which settings. Each peer's are the best that `--sweep` found."""
+"""Who runs, and with which settings. Each peer's are the best that `sweep` found."""
 
 import sys
 from dataclasses import dataclass
@@ -30,12 +30,12 @@ class Peer:
 
 
 PEERS = (
-    Peer("FastStream", "on_faststream", "a", 128, 4000),
-    Peer("FastStream + plugin", "on_faststream_plugin", "a", 128, 3000),
-    Peer("Quix Streams", "on_quix", "a", 128, 4000),
-    Peer("DBOS", "on_dbos", "a", 128, 800),
-    Peer("FastStream", "on_faststream", "b", 256, 12_000),
-    Peer("FastStream + plugin", "on_faststream_plugin", "b", 256, 6000),
-    Peer("Quix Streams", "on_quix", "b", 256, 12_000),
-    Peer("DBOS", "on_dbos", "b", 128, 1000),
+    Peer("FastStream", "on_faststream", "a", 256, 3000),
+    Peer("FastStream + plugin", "on_faststream_plugin", "a", 256, 2000),
+    Peer("Quix Streams", "on_quix", "a", 256, 3000),
+    Peer("DBOS", "on_dbos", "a", 256, 1000),
+    Peer("FastStream", "on_faststream", "b", 256, 9000),
+    Peer("FastStream + plugin", "on_faststream_plugin", "b", 256, 4000),
+    Peer("Quix Streams", "on_quix", "b", 256, 9000),
+    Peer("DBOS", "on_dbos", "b", 256, 1200),
 )

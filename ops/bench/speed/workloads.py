@@ -25,11 +25,10 @@ _MANY_IN_FLIGHT = 1000
 def _start_ready(heat: Heat, workers: int = 1) -> None:
     for _ in range(workers):
         heat.start()
-    while (log := heat.log_path.read_text()).count(
-        '"assigned"'
-    ) < workers or "publishing" not in log:
+    while heat.log_path.read_text().count('"assigned"') < workers:
         heat.require_running()
         time.sleep(0.05)
+    time.sleep(1)  # for the last rebalance, and the publisher's start
 
 
 def _drain(heat: Heat, count: int) -> Figures:
@@ -171,9 +170,9 @@ def quota(arena: Arena) -> Figures:
 
 
 def workers(arena: Arena, count: int) -> Figures:
-    with open_heat(arena, TALLYGATE, Script(median_s=0.4, p99_s=0.8), in_flight=100) as heat:
+    with open_heat(arena, TALLYGATE, Script(median_s=1, p99_s=2), in_flight=100) as heat:
         _start_ready(heat, count)
-        heat.send(2000 * count)
+        heat.send(1000 * count)
         heat.finish()
     return {"a second": heat.rate(0.25, 0.85)}
 

@@ -44,6 +44,7 @@ app = Application(
     processing_guarantee="exactly-once",
     commit_interval=1,
     consumer_extra_config={"session.timeout.ms": SESSION_TIMEOUT_MS},
+    producer_extra_config={"transaction.timeout.ms": 10_000},  # as Tallygate's
     state_dir=STATE_FOLDER,
     loglevel="WARNING",
 )
