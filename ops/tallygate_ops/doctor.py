@@ -115,7 +115,7 @@ async def _source(config: Config, name: str | None, document_id: str | None) -> 
             if kind := await source.inexact_amount_type():
                 yield "failed", f"the amount column is {kind}, which is not exact. Make it numeric."
                 return
-            document = await source.read_alone(document_id or "0")
+            [document] = await source.read([document_id or "0"])
     except SourceUnavailable as error:
         yield (
             "failed",

@@ -30,7 +30,7 @@ def run(items, characters=0, **options):
 
 
 def test_a_batch_is_limited_by_count_and_by_size():
-    assert run(range(5), limit=3) == ([0, 2, 4, 6, 8], [[0, 1, 2], [3, 4]])
+    assert run(range(5), limit=lambda: 3) == ([0, 2, 4, 6, 8], [[0, 1, 2], [3, 4]])
     assert run(range(3), characters=5_000_000)[1] == [[0, 1], [2]]
 
 

@@ -162,18 +162,18 @@ class Admission:
                 each.event.reason,
                 each.key,
                 each.event.to_json().decode(),
+                each.traceparent,
             )
             for each in refusals
         ]
         offsets = [(partition, *stretch) for partition, stretch in stretches.items()]
         [result] = await self._ledger.fetch(
             "admit",
-            *columns(requests, 7),
+            requests,
             *self._claim,
-            *columns(refused, 7),
+            *columns(refused, 8),
             *columns(offsets, 3),
             known,
-            [each.traceparent for each in refusals],
         )
         return result
 

@@ -13,7 +13,7 @@ _MOST_CHARACTERS = 8_000_000
 _PAUSE_EACH_S = 0.0005
 
 
-async def let_work_gather(just_done: int, *, longest_s: float = 0.025) -> None:
+async def let_work_gather(just_done: int, *, longest_s: float = 0.015) -> None:
     """A statement or a transaction has a cost whatever it holds. So the busier, the longer the
     pause after one: none to speak of at a hundred items a second, and the longest at two thousand.
     """
@@ -38,9 +38,12 @@ class Batcher(Generic[Item, Result]):
     """
 
     def __init__(
-        self, run: Callable[[list[Item]], Awaitable[Sequence[Result]]], *, limit: int = 500
+        self,
+        run: Callable[[list[Item]], Awaitable[Sequence[Result]]],
+        *,
+        limit: Callable[[], int] = lambda: 500,
     ) -> None:
-        self.limit = limit
+        self._limit = limit
         self._run = run
         self._waiting: deque[tuple[Item, asyncio.Future[Result], int]] = deque()
         self._submitted = asyncio.Event()
@@ -63,8 +66,8 @@ class Batcher(Generic[Item, Result]):
 
     def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         batch: list[tuple[Item, asyncio.Future[Result]]] = []
-        size = 0
-        while self._waiting and len(batch) < self.limit and size < _MOST_CHARACTERS:
+        size, limit = 0, self._limit()
+        while self._waiting and len(batch) < limit and size < _MOST_CHARACTERS:
             item, result, characters = self._waiting.popleft()
             batch.append((item, result))
             size += characters

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import NoReturn
 from uuid import UUID
 
@@ -28,6 +29,7 @@ _LONGEST_POLL_S = 0.25
 _GRACE_POLL_S = 0.5
 _AFTER_AN_OUTAGE_S = 2
 _AFTER_AN_ERROR_S = 30
+_decisions = cache(metrics.DECISIONS.labels)
 
 
 class Judging:
@@ -181,12 +183,10 @@ class Judging:
 
     def _report(self, event: Accepted | Held | Rejected) -> None:
         self._on_event()
-        why = (
-            {} if isinstance(event, Accepted) else {"reason": event.reason, "detail": event.detail}
-        )
+        why = {} if event.type == "accepted" else {"reason": event.reason, "detail": event.detail}
         # A producer chooses the name of an unknown policy, and could make labels without end.
         policy = "" if why.get("reason") == "unknown_policy" else event.policy
-        metrics.DECISIONS.labels(policy, event.type, why.get("reason", "")).inc()
+        _decisions(policy, event.type, why.get("reason", "")).inc()
         log.info(
             event.type,
             request_id=event.request_id,

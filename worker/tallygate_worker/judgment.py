@@ -6,10 +6,10 @@ runs for all of them before the next starts, which the interpreter does nearly t
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tallygate.events import Accepted, Held, Rejected
 from tallygate_worker import metrics
@@ -32,11 +32,6 @@ from tallygate_worker.sources import SourceReader, SourceUnavailable
 
 Outcome = Accepted | Held | Rejected | None
 """The event that was written, or `None` if the attempt was closed or its policy just paused."""
-Saving = asyncio.Future[Answer]
-"""A model has answered. This gives the answer that counts, once the ledger has the calls."""
-_Prepared = tuple[str, list[bytes], list[Answer | None]]
-"""A task's text, and for each model its key in the cache and what that holds."""
-_NO_DOCUMENT = Document()
 
 
 class NotYet(Exception):
@@ -50,15 +45,23 @@ class NotYet(Exception):
 class _Case:
     attempt: Attempt
     pipeline: Pipeline
+    policy: Policy | None
     evidence: Evidence
+    early_hold: Hold | None
+    """Why no model is asked."""
     characters: int = 0
-    early_hold: Hold | None = None
 
-    def verdict(self) -> Verdict:
-        if self.early_hold:
-            return self.early_hold
-        assert self.pipeline.policy is not None
-        return checks.decide(self.attempt.request, self.pipeline.policy, self.evidence)
+
+_Question = tuple[str, list[bytes], list[Answer | None]]
+"""A task's text, and for each model its key in the cache and what that holds."""
+
+
+class _Desk(NamedTuple):
+    """Each source has its own, so that a slow one delays no other."""
+
+    source: SourceReader
+    opening: Batcher[_Case, _Question | None]
+    closing: Batcher[_Case, Outcome]
 
 
 class Judge:
@@ -73,30 +76,30 @@ class Judge:
         self._pipelines = {
             name: Pipeline.of(config, prompt, policy) for name, policy in config.policies.items()
         }
-        self._sources = {
-            name: SourceReader(config, name)
+        self._desks = {
+            name: self._desk(SourceReader(config, name))
             for name in {policy.source for policy in config.policies.values()}
         }
-        self._prepare = Batcher(self._prepare_all)
-        self._remember = Batcher(partial(answers.remember, ledger, config.worker.cache_ttl_s))
-        self._spent = Batcher(partial(decisions.read_spent, ledger))
-        self._decide = Batcher(self._decide_all)
+        self._remembering = Batcher(partial(answers.remember, ledger, config.worker.cache_ttl_s))
+        self._holding = Batcher(self._record)
+
+    def _desk(self, source: SourceReader) -> _Desk:
+        return _Desk(
+            source,
+            Batcher(partial(self._open, source), limit=lambda: source.limit),
+            Batcher(partial(self._close, source), limit=lambda: source.limit),
+        )
 
     async def open(self, stack: AsyncExitStack) -> list[Callable[[], Coroutine[Any, Any, Any]]]:
         """Ties its connections to `stack`. Gives the loops that must run for `judge` to work."""
+        loops = [self._remembering.serve, self._holding.serve]
         for asker in self.askers:
             await stack.enter_async_context(asker.endpoint.caller)
-        for source in self._sources.values():
-            await stack.enter_async_context(source)
-        batchers: list[Batcher[Any, Any]] = [
-            self._prepare,
-            self._remember,
-            self._spent,
-            self._decide,
-        ]
-        batchers += [source.batcher for source in self._sources.values()]
-        breakers = [asker.endpoint.breaker for asker in self.askers]
-        return [*(each.serve for each in batchers), *(each.serve for each in breakers)]
+            loops.append(asker.endpoint.breaker.serve)
+        for desk in self._desks.values():
+            await stack.enter_async_context(desk.source)
+            loops += [desk.opening.serve, desk.closing.serve]
+        return list(loops)
 
     async def register_pipelines(self) -> None:
         every = [self._no_pipeline, *self._pipelines.values()]
@@ -106,99 +109,103 @@ class Judge:
     def pipeline(self, policy: str) -> Pipeline:
         return self._pipelines.get(policy, self._no_pipeline)
 
+    # One attempt
+
     async def judge(self, attempt: Attempt, *, in_grace: bool) -> Outcome:
         """Raises `NotYet`."""
-        request = attempt.request
-        case = _Case(attempt, self.pipeline(request.policy), Evidence(_NO_DOCUMENT))
-        policy = case.pipeline.policy
-        if hold := checks.permit(request, policy):
-            return await self._hold_early(case, hold, in_grace)
-        assert policy is not None
+        pipeline = self.pipeline(attempt.request.policy)
+        policy = pipeline.policy
+        hold = checks.permit(attempt.request, policy)
+        case = _Case(attempt, pipeline, policy, Evidence(Document()), hold)
+        if policy and not hold:
+            desk = self._desks[policy.source]
+            try:
+                if question := await desk.opening.submit(case):
+                    case.evidence.answers = await self._ask(attempt, *question)
+                    while True:
+                        with suppress(RowsSpent):  # The next try sees which request took them.
+                            return await desk.closing.submit(case, case.characters)
+            except SourceUnavailable as error:
+                self._health.waiting(f"source {desk.source.name}", str(error))
+                raise NotYet(outage=True) from None
 
-        source = self._sources[policy.source]
-        try:
-            document = await source.batcher.submit((request.document_id, None))
-            if self._health.waiting_for:
-                self._health.resumed(f"source {source.name}")
-            case.evidence.document = document
-            # A row is in the evidence, in both claims, in the event and among the spent rows.
-            case.characters = sum([len(row[1]) + 200 for row in document.rows])
-            if hold := checks.screen(request, document):
-                return await self._hold_early(case, hold, in_grace)
-            return await self._conclude(case, source, *await self._ask(case, policy))
-        except SourceUnavailable as error:
-            self._health.waiting(f"source {source.name}", str(error))
-            raise NotYet(outage=True) from None
-
-    async def _hold_early(self, case: _Case, hold: Hold, in_grace: bool) -> Outcome:
-        if in_grace and checks.may_be_early(hold, case.evidence.document):
+        assert case.early_hold is not None
+        if in_grace and checks.may_be_early(case.early_hold, case.evidence.document):
             raise NotYet(outage=False)
-        case.early_hold = hold
-        return await self._decide.submit(case, case.characters)
+        return await self._holding.submit(case, case.characters)
 
-    async def _ask(self, case: _Case, policy: Policy) -> tuple[Saving, Saving]:
-        attempt, document = case.attempt, case.evidence.document
-        task = Task.of(attempt.request, policy.instructions, document.rows)
-        text, keys, cached = await self._prepare.submit((task, attempt.fresh), case.characters)
+    async def _ask(
+        self, attempt: Attempt, text: str, keys: list[bytes], cached: list[Answer | None]
+    ) -> list[Answer]:
+        """Gives the answers that count, once the ledger has the calls."""
         await self._turns.acquire()
-        first, second = map(partial(self._answer, attempt, text), self.askers, keys, cached)
-        other = asyncio.create_task(second)  # A task group would cost several times as much.
+        one, other = map(partial(self._answer, attempt, text), self.askers, keys, cached)
+        beside = asyncio.create_task(other)  # A task group would cost several times as much.
         try:
-            return await first, await other
+            first, second = await one, await beside
         finally:
-            other.cancel()
+            beside.cancel()
             self._turns.release()
-
-    async def _prepare_all(self, tasks: list[tuple[Task, bool]]) -> list[_Prepared]:
-        """Each task comes with whether its cached answers are to be forgotten."""
-        digests = [task.digest() for task, _ in tasks]
-        keys = [[asker.cache_key(digest) for asker in self.askers] for digest in digests]
-        if stale := [
-            key for pair, (_, fresh) in zip(keys, tasks, strict=True) if fresh for key in pair
-        ]:
-            await self._ledger.fetch("forget_answers", stale)
-        cached = await answers.recall(self._ledger, keys)
-        texts = [self._prompt.render(task) for task, _ in tasks]
-        return list(zip(texts, keys, cached, strict=True))
+        return [await first, await second]
 
     async def _answer(
         self, attempt: Attempt, text: str, asker: Asker, key: bytes, cached: Answer | None
-    ) -> Saving:
+    ) -> asyncio.Future[Answer]:
+        """Returns as soon as the model has answered, and leaves the writing under way."""
         if cached:
             metrics.CACHE_HITS.labels(asker.name).inc()
-            saved: Saving = asyncio.Future()
-            saved.set_result(cached)
-            return saved
+            written: asyncio.Future[Answer] = asyncio.Future()
+            written.set_result(cached)
+            return written
         answer, calls = await asker.ask(text, attempt.request.request_id)
         characters = sum([len(call.reply) for call in calls])
-        return self._remember.submit(answers.Asked(attempt, key, answer, calls), characters)
+        return self._remembering.submit(answers.Asked(attempt, key, answer, calls), characters)
 
-    async def _conclude(
-        self, case: _Case, source: SourceReader, first: Saving, second: Saving
-    ) -> Outcome:
-        request, evidence = case.attempt.request, case.evidence
-        document = evidence.document
-        pays_once = case.pipeline.policy and case.pipeline.policy.rows == "once"
-        while True:
-            reading = source.batcher.submit((request.document_id, document))
-            spent = self._spent.submit(request) if pays_once else None
-            evidence.answers = [await first, await second]
-            fresh = await reading
-            evidence.changed = None if fresh is document or fresh == document else fresh
-            evidence.spent = await spent if spent else {}
-            try:
-                return await self._decide.submit(case, case.characters)
-            except RowsSpent:
-                continue  # The next read shows which request took them.
+    # Many at once
 
-    async def _decide_all(self, cases: list[_Case]) -> list[Outcome]:
-        verdicts = [case.verdict() for case in cases]
+    async def _open(self, source: SourceReader, cases: list[_Case]) -> list[_Question | None]:
+        """Read each document. Gives `None` for a case that is held before any model is asked."""
+        documents = await source.read([case.attempt.request.document_id for case in cases])
+        self._health.resumed(f"source {source.name}")
+        tasks: dict[int, Task] = {}
+        for place, (case, document) in enumerate(zip(cases, documents, strict=True)):
+            request = case.attempt.request
+            case.evidence.document = document
+            # A row is in the evidence, in both claims, in the event and among the spent rows.
+            case.characters = sum([len(row[1]) + 200 for row in document.rows])
+            case.early_hold = checks.screen(request, document)
+            if case.policy and not case.early_hold:
+                tasks[place] = Task.of(request, case.policy.instructions, document.rows)
+
+        digests = [task.digest() for task in tasks.values()]
+        keys = [[asker.cache_key(digest) for asker in self.askers] for digest in digests]
+        stale = [pair for at, pair in zip(tasks, keys, strict=True) if cases[at].attempt.fresh]
+        if stale:
+            await self._ledger.fetch("forget_answers", [key for pair in stale for key in pair])
+        cached = await answers.recall(self._ledger, keys)
+        texts = [self._prompt.render(task) for task in tasks.values()]
+        questions = dict(zip(tasks, zip(texts, keys, cached, strict=True), strict=True))
+        return [questions.get(place) for place in range(len(cases))]
+
+    async def _close(self, source: SourceReader, cases: list[_Case]) -> list[Outcome]:
+        """Read each document again, and which of its rows have paid. Then decide."""
+        requests = [case.attempt.request for case in cases]
+        shown = [case.evidence.document for case in cases]
+        fresh = await source.read([request.document_id for request in requests], shown)
+        spent = await decisions.read_spent(self._ledger, requests)
+        for case, before, now, paid in zip(cases, shown, fresh, spent, strict=True):
+            case.evidence.changed = None if now is before or now == before else now
+            case.evidence.spent = paid if case.policy and case.policy.rows == "once" else {}
+        return await self._record(cases)
+
+    async def _record(self, cases: list[_Case]) -> list[Outcome]:
+        verdicts = [_verdict(case) for case in cases]
         made = [self._decision(case, each) for case, each in zip(cases, verdicts, strict=True)]
         written = await decisions.write_decisions(self._ledger, made)
         return [each.event if done else None for each, done in zip(made, written, strict=True)]
 
     def _decision(self, case: _Case, verdict: Verdict) -> Decision:
-        policy = case.pipeline.policy
+        policy = case.policy
         event = decisions.event_for(
             case.attempt,
             verdict,
@@ -207,3 +214,10 @@ class Judge:
             final=isinstance(verdict, Hold) and bool(policy and verdict.reason in policy.reject_on),
         )
         return Decision(event, case.attempt.traceparent, case.evidence, policy)
+
+
+def _verdict(case: _Case) -> Verdict:
+    if case.early_hold:
+        return case.early_hold
+    assert case.policy is not None
+    return checks.decide(case.attempt.request, case.policy, case.evidence)

@@ -1,12 +1,14 @@
 """Read documents from a source: the default table, or a query on the user's own."""
 
 import re
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import asyncpg
 
 import tallygate_sql
-from tallygate_worker.batching import Batcher, MemberAtFault, NobodyAtFault
+from tallygate_worker.batching import MemberAtFault, NobodyAtFault
 from tallygate_worker.config import Config, Source
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.gate.documents import MAX_ROWS, Document, check_document, invalid
@@ -47,7 +49,8 @@ class SourceReader(Connections):
             timeout_s=source.timeout_s + 5,
         )
         self.name = name or "source_rows"
-        self.batcher = Batcher(self._read_documents, limit=_MOST_DOCUMENTS)
+        self.limit = _MOST_DOCUMENTS
+        """How many documents to read at once. It shrinks when they are large or slow."""
         self._own_query = source.query.rstrip("; \t\r\n")
         self._query = (
             queries["read_source"]
@@ -57,10 +60,6 @@ class SourceReader(Connections):
         self._begin = queries["begin_source"].format(milliseconds=int(source.timeout_s * 1000) or 1)
         self._end = queries["end_source"]
         self._id_type: str | None = None
-
-    async def read_alone(self, document_id: str) -> Document:
-        """For commands, which read one document and serve no batcher."""
-        return (await self._read_documents([(document_id, None)]))[0]
 
     async def inexact_amount_type(self) -> str | None:
         """Needs no rows, so it can be asked before any request is held for it."""
@@ -75,18 +74,21 @@ class SourceReader(Connections):
         kind = types.get("amount", "numeric")
         return None if kind in _EXACT_TYPES else kind
 
-    async def _read_documents(self, wanted: list[tuple[str, Document | None]]) -> list[Document]:
-        """For an id with a known document, gives that very one if its rows are still the same."""
+    async def read(self, document_ids: list[str], known: Sequence[Document] = ()) -> list[Document]:
+        """Gives the very documents in `known` where their rows are still the same.
+
+        Raises `MemberAtFault` if the ids must be read in smaller groups.
+        """
         try:
-            found = await self._read_batch([document_id for document_id, _ in wanted])
+            found = await self._read_batch(document_ids)
         except MemberAtFault as error:
-            if len(wanted) > 1:
+            if len(document_ids) > 1:
                 raise
             return [invalid(f"The source {self.name} fails on this document: {error}")]
         documents = []
-        for rows, (_, known) in zip(found, wanted, strict=True):
-            if known is not None and rows == known.rows:
-                documents.append(known)
+        for rows, before in zip_longest(found, known):
+            if before is not None and rows == before.rows:
+                documents.append(before)
             else:
                 documents.append(rows if isinstance(rows, Document) else check_document(rows))
         return documents
@@ -107,16 +109,16 @@ class SourceReader(Connections):
         except (*FAILURES, BadConfig) as error:
             self._id_type = None
             if isinstance(error, asyncpg.QueryCanceledError):
-                self.batcher.limit = max(1, len(document_ids) // 2)
+                self.limit = max(1, len(document_ids) // 2)
             raise SourceUnavailable(cause_of(error)) from None
 
         if fault:
             raise MemberAtFault(fault)
         if len(records) == _MOST_ROWS and len(document_ids) > 1:
-            self.batcher.limit = len(document_ids) // 2
+            self.limit = len(document_ids) // 2
             raise MemberAtFault("too many rows for one statement")
-        if len(document_ids) == self.batcher.limit < _MOST_DOCUMENTS:
-            self.batcher.limit += 1
+        if len(document_ids) == self.limit < _MOST_DOCUMENTS:
+            self.limit += 1
         return self._by_document(records, document_ids)
 
     async def _fetch(self, connection: Connection, document_ids: list[str]) -> list[asyncpg.Record]:

@@ -30,12 +30,12 @@ class Peer:
 
 
 PEERS = (
-    Peer("FastStream", "on_faststream", "a", 256, 3000),
+    Peer("FastStream", "on_faststream", "a", 512, 3000),
     Peer("FastStream + plugin", "on_faststream_plugin", "a", 256, 2000),
-    Peer("Quix Streams", "on_quix", "a", 256, 3000),
+    Peer("Quix Streams", "on_quix", "a", 512, 3000),
     Peer("DBOS", "on_dbos", "a", 256, 1000),
-    Peer("FastStream", "on_faststream", "b", 256, 9000),
-    Peer("FastStream + plugin", "on_faststream_plugin", "b", 256, 4000),
-    Peer("Quix Streams", "on_quix", "b", 256, 9000),
-    Peer("DBOS", "on_dbos", "b", 256, 1200),
+    Peer("FastStream", "on_faststream", "b", 256, 12_000),
+    Peer("FastStream + plugin", "on_faststream_plugin", "b", 64, 4000),
+    Peer("Quix Streams", "on_quix", "b", 256, 15_000),
+    Peer("DBOS", "on_dbos", "b", 512, 1500),
 )

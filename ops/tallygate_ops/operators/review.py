@@ -127,7 +127,7 @@ def _source_changed(held: Held) -> Stale:
 async def _read_source(config: Config, policy: Policy, document_id: str) -> Document:
     async with SourceReader(config, policy.source) as source:
         try:
-            return await source.read_alone(document_id)
+            return (await source.read([document_id]))[0]
         except SourceUnavailable as error:
             raise NotDone(f"Not approved: source {source.name} cannot be read ({error}).") from None
 

@@ -2,16 +2,13 @@
 select partition, next_offset from {schema}.offsets;
 
 -- name: admit
--- Writes one batch of records: requests ($1-$6), of which the worker $8 claims those marked in $7
--- for $9 seconds, and refusals ($10-$16, $21). Then it moves each partition $17 from offset $18 to
--- $19, but only if
+-- Writes one batch of records: requests ($1), of which the worker $2 claims those so marked for $3
+-- seconds, and refusals ($4-$11). Then it moves each partition $12 from offset $13 to $14, but only
+-- if
 --   * every request was new, since a known id may be a conflict that still needs its refusal, and
---   * the ledger had reached $18 and has the requests $20, as it may not after a failover.
+--   * the ledger had reached $13 and has the requests $15, as it may not after a failover.
 with given as (
-    select * from unnest($1::text[], $2::bytea[], $3::text[], $4::text[], $5::text[], $6::text[],
-                         $7::boolean[])
-        with ordinality as g (request_id, request_hash, policy, document_id, traceparent, body,
-                              claim, place)
+    select * from unnest($1::{schema}.given_request[])
 ), admitted as (
     insert into {schema}.requests (request_id, request_hash, policy, document_id, traceparent, body)
     select request_id, request_hash, policy, document_id, traceparent, body
@@ -22,13 +19,13 @@ with given as (
 ), queued as (
     insert into {schema}.pending (request_id, ready_at, worker)
     select request_id,
-           now() + make_interval(secs => case when claim then $9::float8 else 0 end),
-           case when claim then $8::uuid end
+           now() + make_interval(secs => case when claim then $3::float8 else 0 end),
+           case when claim then $2::uuid end
     from given
     where request_id in (select request_id from admitted)
 ), refusal as (
-    select * from unnest($10::integer[], $11::bigint[], $12::bytea[], $13::text[], $14::text[],
-                         $15::bytea[], $16::text[], $21::text[])
+    select * from unnest($4::integer[], $5::bigint[], $6::bytea[], $7::text[], $8::text[],
+                         $9::bytea[], $10::text[], $11::text[])
         as r (partition, "offset", payload_hash, request_id, reason, key, event, traceparent)
 ), refused as (
     insert into {schema}.refusals (partition, "offset", payload_hash, request_id, reason, event)
@@ -44,12 +41,12 @@ with given as (
     order by partition, "offset"
 ), reached as (
     select partition, next_offset
-    from unnest($17::integer[], $18::bigint[], $19::bigint[]) as p (partition, first, next_offset)
+    from unnest($12::integer[], $13::bigint[], $14::bigint[]) as p (partition, first, next_offset)
     where first <= coalesce((select o.next_offset from {schema}.offsets o
                              where o.partition = p.partition), 0)
       and (select count(*) from admitted) = cardinality($1)
-      and (select count(*) from {schema}.requests where request_id = any($20::text[]))
-          = cardinality($20)
+      and (select count(*) from {schema}.requests where request_id = any($15::text[]))
+          = cardinality($15)
       and (select count(*) from refused) >= 0 -- takes these locks last
 ), moved as (
     insert into {schema}.offsets (partition, next_offset)
@@ -60,7 +57,7 @@ with given as (
 select array(select request_id from admitted) as admitted,
        array(select partition from refused) as refused_partitions,
        array(select "offset" from refused) as refused_offsets,
-       (select count(*) from moved) = cardinality($17) as moved;
+       (select count(*) from moved) = cardinality($12) as moved;
 
 -- name: request_hashes
 select request_id, request_hash from {schema}.requests where request_id = any($1::text[]);

@@ -76,16 +76,14 @@ delete from {schema}.answers where key = any($1::bytea[]);
 -- Logs the calls, and caches each answer that has a key. The first writer wins: returns the cached
 -- answer for each key where it is not the one given.
 with given as (
-    select * from unnest($1::text[], $2::integer[], $3::text[], $4::float8[], $5::text[],
-                         $6::bytea[], $7::text[])
-        as g (request_id, attempt, model, asked_at, calls, key, answer)
+    select * from unnest($1::{schema}.given_answer[])
 ), logged as (
     insert into {schema}.calls (request_id, attempt, model, asked_at, calls, answer_key)
     select request_id, attempt, model, to_timestamp(asked_at), calls, key from given
     on conflict do nothing
 ), cached as (
     insert into {schema}.answers as old (key, expires_at, answer)
-    select distinct on (key) key, now() + make_interval(secs => $8), answer
+    select distinct on (key) key, now() + make_interval(secs => $2), answer
     from given
     where key is not null
     order by key
@@ -121,19 +119,16 @@ from unnest($1::text[]) as wanted (document_id),
               offset 0) spent; -- one look-up for each, whatever the statistics say
 
 -- name: decide
--- Writes each decision, the rows that it spends ($11-$15) and its event, if its attempt is still
+-- Writes each decision, the rows that it spends and its event, if its attempt is still
 -- open and it is not an accept under a paused policy. A row that has paid before fails the whole
 -- statement on rows_pay_once.
 with given as (
-    select * from unnest($1::text[], $2::integer[], $3::text[], $4::text[], $5::text[],
-                         $6::timestamptz[], $7::text[], $8::text[], $9::text[], $10::text[])
-        as g (request_id, attempt, type, reason, pipeline_version, decided_at, traceparent, event,
-              evidence, policy)
+    select * from unnest($1::{schema}.given_decision[])
     where type <> 'accepted' or policy not in (select policy from {schema}.paused_policies)
 ), closed as (
     delete from {schema}.pending
     using given
-    where pending.request_id = any($1)
+    where pending.request_id = any(array(select request_id from given))
       and pending.request_id = given.request_id and pending.attempt = given.attempt
     returning given.*
 ), decided as (
@@ -144,16 +139,13 @@ with given as (
 ), held as (
     insert into {schema}.holds (request_id, attempt, reason, held_at, policy, pipeline_version,
                                 document_id)
-    select request_id, attempt, reason, decided_at, policy, pipeline_version,
-           (select document_id from {schema}.requests where request_id = closed.request_id)
+    select request_id, attempt, reason, decided_at, policy, pipeline_version, document_id
     from closed
     where type = 'held'
 ), spent as (
     insert into {schema}.spent_rows (document_id, policy, row_id, request_id)
     select document_id, policy, row_id, request_id
-    from unnest($11::text[], $12::integer[], $13::text[], $14::text[], $15::text[])
-        as s (request_id, attempt, document_id, policy, row_id)
-    where (request_id, attempt) in (select request_id, attempt from closed)
+    from closed, unnest(spends) as row_id
     order by document_id collate "C", policy collate "C", row_id collate "C"
 ), announced as (
     insert into {schema}.outbox (type, key, traceparent, event)

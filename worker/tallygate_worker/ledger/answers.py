@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from tallygate_worker.gate.claims import Answer
-from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.decisions import Attempt, stored_answer
 from tallygate_worker.models.calls import Call
 
@@ -49,5 +49,5 @@ async def remember(ledger: Ledger, ttl_s: float, batch: list[Asked]) -> list[Ans
         )
         for asked in batch
     ]
-    earlier = await _by_key(ledger, "remember_answers", *columns(rows, 7), ttl_s)
+    earlier = await _by_key(ledger, "remember_answers", rows, ttl_s)
     return [earlier.get(asked.key, asked.answer) for asked in batch]

@@ -14,7 +14,7 @@ from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.documents import Document
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import Accept, Hold, Verdict
-from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger.database import Ledger
 
 
 @dataclass(slots=True)
@@ -113,39 +113,33 @@ class Decision:
     policy: Policy | None
 
     def spends(self) -> list[str]:
-        if isinstance(self.event, Accepted) and self.policy and self.policy.rows == "once":
+        if self.event.type == "accepted" and self.policy and self.policy.rows == "once":
             return self.event.rows + self.event.minus_rows
         return []
 
 
 async def write_decisions(ledger: Ledger, decisions: list[Decision]) -> list[bool]:
     """Gives, for each, whether it was written. Raises `RowsSpent`."""
-    written = []
-    spent = []
-    for decision in decisions:
-        event = decision.event
-        written.append(
-            (
-                event.request_id,
-                event.attempt,
-                event.type,
-                None if isinstance(event, Accepted) else event.reason,
-                event.pipeline_version,
-                event.decided_at,
-                decision.traceparent,
-                event.to_json().decode(),
-                orjson.dumps(decision.evidence).decode(),
-                event.policy,
-            )
+    evidence = [orjson.dumps(decision.evidence).decode() for decision in decisions]
+    given = [
+        (
+            (event := decision.event).request_id,
+            event.attempt,
+            event.type,
+            None if event.type == "accepted" else event.reason,
+            event.pipeline_version,
+            event.decided_at,
+            decision.traceparent,
+            event.to_json().decode(),
+            text,
+            event.policy,
+            event.document_id,
+            decision.spends(),
         )
-        spent += [
-            (event.request_id, event.attempt, event.document_id, event.policy, row_id)
-            for row_id in decision.spends()
-        ]
-    closed = set(
-        map(tuple, await ledger.fetch("decide", *columns(written, 10), *columns(spent, 5)))
-    )
-    return [row[:2] in closed for row in written]
+        for decision, text in zip(decisions, evidence, strict=True)
+    ]
+    closed = set(map(tuple, await ledger.fetch("decide", given)))
+    return [row[:2] in closed for row in given]
 
 
 async def read_spent(ledger: Ledger, requests: list[Request]) -> list[dict[str, str]]:
