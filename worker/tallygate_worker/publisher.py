@@ -162,7 +162,8 @@ class Publisher:
                 raise _Overtaken
             if stamped[0]["stamped"] != last.batch:
                 last = Marker(last.ledger_id, *stamped[0])
-                await let_work_gather(await self._send(producer, last), longest_s=0.1)
+                if (sent := await self._send(producer, last)) < _BATCH_EVENTS:
+                    await let_work_gather(sent, longest_s=0.1)
                 busy_at = time.monotonic()
             elif finishing:
                 return

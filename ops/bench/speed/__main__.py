@@ -43,6 +43,7 @@ def _plan(backlog: int) -> dict[str, Runs]:
         "idle": {"after 500 requests": workloads.idle},
         "quota": {"100 calls a second": workloads.quota},
         "workers": each(workloads.workers, "{} workers", 1, 2, 4),
+        "publisher": {"100,000 events": workloads.publisher},
         "commands": each(workloads.commands, "{:,} decisions", 10, 20_000),
         "backlog": each(workloads.backlog, "{:,} requests", backlog),
         "sweep": {name: partial(_apply, workloads.race, one) for name, one in variants.items()},

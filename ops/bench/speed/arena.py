@@ -41,6 +41,12 @@ class Arena:
     def fetch(self, query: str, *arguments: Any) -> list[asyncpg.Record]:
         return list(self._connected("fetch", QUERIES[query], *arguments))
 
+    def queue_events(self, schema: str, events: list[tuple[str, bytes, str]]) -> None:
+        columns = ("type", "key", "event")
+        self._connected(
+            "copy_records_to_table", "outbox", schema_name=schema, columns=columns, records=events
+        )
+
     def stock(self, orders_by_rows: Mapping[int, int]) -> None:
         """Fill the source with so many orders of each size."""
 

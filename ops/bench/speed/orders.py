@@ -62,6 +62,13 @@ def value(order: int, rows: int) -> str:
     return _amount(sum(cents for _, cents in _lines(order, rows)))
 
 
+def event(order: int, rows: int) -> tuple[str, bytes, str]:
+    """An accept's type, key and text, of the size of a real one."""
+    key = f"refund-{order}"
+    fields = {"type": "accepted", "request_id": key, "value": value(order, rows), "rest": "." * 330}
+    return "accepted", key.encode(), orjson.dumps(fields).decode()
+
+
 def claim(order: int, rows: int) -> str:
     quoted = [{"id": f"r{line}", "amount": _amount(cents)} for line, cents in _lines(order, rows)]
     fields = {"rows": quoted, "minus_rows": [], "value": value(order, rows), "unit": "USD"}

@@ -7,6 +7,7 @@ from statistics import fmean, quantiles
 
 import psutil
 
+from speed import orders
 from speed.arena import Arena
 from speed.contestants import TALLYGATE
 from speed.endpoints import Script
@@ -175,6 +176,17 @@ def workers(arena: Arena, count: int) -> Figures:
         heat.send(1000 * count)
         heat.finish()
     return {"a second": heat.rate(0.25, 0.85)}
+
+
+def publisher(arena: Arena) -> Figures:
+    """Events are put straight into the outbox, as if many workers had decided them."""
+    with open_heat(arena, TALLYGATE, Script()) as heat:
+        heat.sent = 100_000
+        arena.queue_events(heat.name, [orders.event(order, 10) for order in range(heat.sent)])
+        heat.start()
+        heat.read_until(heat.sent)
+        faults = heat.faults()
+    return {"a second": heat.rate(), "lost or duplicated": faults["lost"] + faults["duplicated"]}
 
 
 def commands(arena: Arena, decisions: int) -> Figures:
