@@ -14,6 +14,7 @@ UNIT = r"[^\s\x00-\x1f\x7f]([^\x00-\x1f\x7f]{0,62}[^\s\x00-\x1f\x7f])?"
 MINOR_UNITS: dict[str, int | None] = {currency.code: currency.exponent for currency in Currency}
 """Decimal places by ISO 4217 code. Gold and other units without a minor unit have `None`."""
 
+is_unit = re.compile(UNIT).fullmatch
 _is_fixed_point = re.compile(FIXED_POINT).fullmatch
 
 
@@ -21,6 +22,10 @@ def is_amount(text: str) -> bool:
     """Whether `text` is a fixed-point ASCII number of at most `MAX_DIGITS` digits."""
     fits = len(text) <= MAX_DIGITS or len(text) - text.startswith("-") - ("." in text) <= MAX_DIGITS
     return fits and _is_fixed_point(text) is not None
+
+
+def is_zero(amount: str) -> bool:
+    return not amount.strip("-0.")
 
 
 def plain(value: Decimal) -> str:

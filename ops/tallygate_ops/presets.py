@@ -107,7 +107,9 @@ PRESETS = {
             Example(
                 "granite", "ibm-granite", "granite-3.3-2b-instruct", "http://127.0.0.1:8081/v1"
             ),
-            Example("smollm", "hf-smollm", "SmolLM3-3B", "http://127.0.0.1:8082/v1", _SMOLLM),
+            Example(
+                "smollm", "huggingface-smollm", "SmolLM3-3B", "http://127.0.0.1:8082/v1", _SMOLLM
+            ),
         ),
         _SMALL_MACHINE,
     ),

@@ -144,6 +144,49 @@ def test_a_source_that_fails_delays_only_its_own_requests(shop, source, cause, c
     assert shop.wait_for_events(1, waiting["request_id"])[0]["type"] == "accepted"
 
 
+def test_a_locked_source_with_a_backlog_leaves_room_for_the_others(deployment):
+    deployment.sql("create table lines as table source_rows")
+    query = f"select * from {deployment.name}.lines where document_id = any($1)"
+    deployment.settings["worker"]["max_in_flight"] = 4
+    deployment.settings["sources"] = {"locked": {"query": query, "timeout_s": 1}}
+    policies = deployment.settings["policies"]
+    policies["stuck"] = policies["refunds"] | {"source": "locked"}
+    stuck, free = deployment.requests(100, policy="stuck"), deployment.requests(10)
+    deployment.sql("begin")
+    deployment.sql("lock table lines")
+    deployment.send(*stuck, *free, partition=0)
+    worker = deployment.start_worker()
+
+    # Waiting out the timeout for each of the others first would take over a minute.
+    assert {event["policy"] for event in deployment.wait_for_events(10)} == {"refunds"}
+
+    # No request need reach the source for the worker to see that it is back.
+    deployment.sql("update pending set ready_at = 'infinity'")
+    deployment.sql("commit")
+    assert worker.wait_for_log("resumed")[0]["service"] == "source locked"
+
+
+def test_a_fresh_replay_that_an_outage_interrupts_asks_only_once(deployment):
+    worker = deployment.start_worker()
+    request = deployment.request(expected="1")
+    deployment.judge(request)
+    gone = []
+
+    async def answer(call):
+        await deployment.first.until(lambda: gone)
+        return call.claim()
+
+    deployment.first.script = answer
+    deployment.run("holds", "replay", request["request_id"], "--fresh", "--note", "Again")
+    eventually(lambda: len(deployment.first.calls) == 2)
+    gone.append(deployment.sql("alter table source_rows rename to elsewhere"))
+    worker.wait_for_log("waiting")
+    deployment.sql("alter table elsewhere rename to source_rows")
+
+    assert deployment.wait_for_events(2)[1]["attempt"] == 2
+    assert len(deployment.first.calls) == len(deployment.second.calls) == 2
+
+
 def test_doctor_tries_each_source(shop):
     findings = {f["subject"]: f for f in shop.run_json("doctor", "--document", "8", status=1)}
 

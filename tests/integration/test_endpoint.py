@@ -129,12 +129,13 @@ def test_a_redirect_is_not_followed(server):
     assert elsewhere.calls == []
 
 
-def test_no_call_is_sent_before_retry_after_and_throttling_uses_up_no_tries(server):
+@pytest.mark.parametrize("status", [429, 200])
+def test_no_call_is_sent_before_retry_after_and_throttling_uses_up_no_tries(server, status):
     times = []
 
     def throttle(_):
         times.append(time.monotonic())
-        return error(429, "rate_limit_exceeded", headers={"Retry-After": "0.3"})
+        return error(status, "rate_limit_exceeded", headers={"Retry-After": "0.3"})
 
     server.script = in_turn(*[throttle] * 4, Call.claim)
     assert ask(server, "a") == ["claim"]

@@ -48,8 +48,8 @@ def test_an_unforeseen_error_fails_one_member_too():
     assert (first, type(second), third) == (2, KeyError, 4)
 
 
-def test_an_outage_fails_the_batch_in_one_try():
-    results, batches = run([1, 503, 2])
+def test_an_outage_fails_all_that_wait_in_one_try():
+    results, batches = run([1, 503, 2], limit=lambda: 2)
 
     assert [type(result) for result in results] == [NobodyAtFault] * 3
     assert len(batches) == 1

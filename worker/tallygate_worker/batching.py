@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,12 +29,18 @@ class NobodyAtFault(Exception):
     """A batch failed, and so would any other."""
 
 
+def _fail(members: Sequence[tuple[Any, ...]], error: Exception) -> None:
+    for _, result, *_ in members:
+        if not result.done():
+            result.set_exception(error)
+
+
 class Batcher(Generic[Item, Result]):
     """Runs one batch at a time. Whatever is submitted meanwhile forms the next, so an item is
     never answered by a statement that began before it was submitted. When idle, it starts at once.
 
-    After any error but `NobodyAtFault` the batch is halved until the member at fault is alone, and
-    only it fails.
+    `NobodyAtFault` fails every item that is waiting. After any other error the batch is halved
+    until the member at fault is alone, and only it fails.
     """
 
     def __init__(
@@ -60,7 +66,12 @@ class Batcher(Generic[Item, Result]):
             await self._submitted.wait()
             self._submitted.clear()
             while self._waiting:
-                await self._settle(batch := self._take())
+                try:
+                    await self._settle(batch := self._take())
+                except NobodyAtFault as error:
+                    # It may have taken a whole timeout. Those behind must not wait one out each.
+                    _fail([*batch, *self._waiting], error)
+                    self._waiting.clear()
                 if len(self._waiting) < len(batch):
                     await let_work_gather(len(batch))
 
@@ -76,14 +87,14 @@ class Batcher(Generic[Item, Result]):
     async def _settle(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:
             values = await self._run([item for item, _ in batch])
+        except NobodyAtFault:
+            raise
         except Exception as error:
-            if not isinstance(error, NobodyAtFault) and len(batch) > 1:
+            if len(batch) == 1:
+                _fail(batch, error)
+            else:
                 await self._settle(batch[: len(batch) // 2])
                 await self._settle(batch[len(batch) // 2 :])
-                return
-            for _, result in batch:
-                if not result.done():
-                    result.set_exception(error)
         else:
             for (_, result), value in zip(batch, values, strict=True):
                 if not result.done():

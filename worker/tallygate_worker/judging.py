@@ -160,7 +160,10 @@ class Judging:
             outcome = await self._judge.judge(attempt, in_grace=grace_left_s > 0)
         except NotYet as reason:
             if reason.outage:
-                return _AFTER_AN_OUTAGE_S * random.uniform(0.5, 1.5)
+                # The longer it lasts, the more requests there are to claim and put back.
+                waited_s = time.monotonic() - since
+                wait_s = min(max(_AFTER_AN_OUTAGE_S, waited_s / 4), _AFTER_AN_ERROR_S)
+                return wait_s * random.uniform(0.5, 1.5)
             return min(grace_left_s, _GRACE_POLL_S)
         except Exception as error:
             self._report_error(attempt.request.request_id, error)

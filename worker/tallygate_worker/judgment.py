@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tallygate.events import Accepted, Held, Rejected
 from tallygate_worker import metrics
@@ -32,6 +32,9 @@ from tallygate_worker.sources import SourceReader, SourceUnavailable
 
 Outcome = Accepted | Held | Rejected | None
 """The event that was written, or `None` if the attempt was closed or its policy just paused."""
+Loop = Callable[[], Coroutine[Any, Any, NoReturn]]
+
+_PROBE_EVERY_S = 1
 
 
 class NotYet(Exception):
@@ -62,6 +65,7 @@ class _Desk(NamedTuple):
     source: SourceReader
     opening: Batcher[_Case, _Question | None]
     closing: Batcher[_Case, Outcome]
+    down: asyncio.Event
 
 
 class Judge:
@@ -88,18 +92,19 @@ class Judge:
             source,
             Batcher(partial(self._open, source), limit=lambda: source.limit),
             Batcher(partial(self._close, source), limit=lambda: source.limit),
+            asyncio.Event(),
         )
 
-    async def open(self, stack: AsyncExitStack) -> list[Callable[[], Coroutine[Any, Any, Any]]]:
+    async def open(self, stack: AsyncExitStack) -> list[Loop]:
         """Ties its connections to `stack`. Gives the loops that must run for `judge` to work."""
-        loops = [self._remembering.serve, self._holding.serve]
+        loops: list[Loop] = [self._remembering.serve, self._holding.serve]
         for asker in self.askers:
             await stack.enter_async_context(asker.endpoint.caller)
             loops.append(asker.endpoint.breaker.serve)
         for desk in self._desks.values():
             await stack.enter_async_context(desk.source)
-            loops += [desk.opening.serve, desk.closing.serve]
-        return list(loops)
+            loops += [desk.opening.serve, desk.closing.serve, partial(self._probe, desk)]
+        return loops
 
     async def register_pipelines(self) -> None:
         every = [self._no_pipeline, *self._pipelines.values()]
@@ -108,6 +113,25 @@ class Judge:
 
     def pipeline(self, policy: str) -> Pipeline:
         return self._pipelines.get(policy, self._no_pipeline)
+
+    # A source that is down
+
+    def _note_outage(self, desk: _Desk, error: SourceUnavailable) -> None:
+        desk.down.set()
+        self._health.waiting(f"source {desk.source.name}", str(error))
+
+    async def _probe(self, desk: _Desk) -> NoReturn:
+        """Only this waits for it. Its requests would take up the room of every other source's."""
+        while True:
+            await desk.down.wait()
+            try:
+                await desk.source.read(["0"])
+            except SourceUnavailable as error:
+                self._note_outage(desk, error)
+                await asyncio.sleep(_PROBE_EVERY_S)
+            else:
+                desk.down.clear()
+                self._health.resumed(f"source {desk.source.name}")
 
     # One attempt
 
@@ -119,6 +143,8 @@ class Judge:
         case = _Case(attempt, pipeline, policy, Evidence(Document()), hold)
         if policy and not hold:
             desk = self._desks[policy.source]
+            if desk.down.is_set():
+                raise NotYet(outage=True)
             try:
                 if question := await desk.opening.submit(case):
                     case.evidence.answers = await self._ask(attempt, *question)
@@ -126,7 +152,7 @@ class Judge:
                         with suppress(RowsSpent):  # The next try sees which request took them.
                             return await desk.closing.submit(case, case.characters)
             except SourceUnavailable as error:
-                self._health.waiting(f"source {desk.source.name}", str(error))
+                self._note_outage(desk, error)
                 raise NotYet(outage=True) from None
 
         assert case.early_hold is not None
@@ -166,7 +192,6 @@ class Judge:
     async def _open(self, source: SourceReader, cases: list[_Case]) -> list[_Question | None]:
         """Read each document. Gives `None` for a case that is held before any model is asked."""
         documents = await source.read([case.attempt.request.document_id for case in cases])
-        self._health.resumed(f"source {source.name}")
         tasks: dict[int, Task] = {}
         for place, (case, document) in enumerate(zip(cases, documents, strict=True)):
             request = case.attempt.request
@@ -179,9 +204,7 @@ class Judge:
 
         digests = [task.digest() for task in tasks.values()]
         keys = [[asker.cache_key(digest) for asker in self.askers] for digest in digests]
-        stale = [pair for at, pair in zip(tasks, keys, strict=True) if cases[at].attempt.fresh]
-        if stale:
-            await self._ledger.fetch("forget_answers", [key for pair in stale for key in pair])
+        await answers.forget(self._ledger, [cases[place].attempt for place in tasks], keys)
         cached = await answers.recall(self._ledger, keys)
         texts = [self._prompt.render(task) for task in tasks.values()]
         questions = dict(zip(tasks, zip(texts, keys, cached, strict=True), strict=True))
@@ -192,10 +215,13 @@ class Judge:
         requests = [case.attempt.request for case in cases]
         shown = [case.evidence.document for case in cases]
         fresh = await source.read([request.document_id for request in requests], shown)
-        spent = await decisions.read_spent(self._ledger, requests)
-        for case, before, now, paid in zip(cases, shown, fresh, spent, strict=True):
+        once = [
+            case.attempt.request for case in cases if case.policy and case.policy.rows == "once"
+        ]
+        spent = await decisions.read_spent(self._ledger, once)
+        for case, request, before, now in zip(cases, requests, shown, fresh, strict=True):
             case.evidence.changed = None if now is before or now == before else now
-            case.evidence.spent = paid if case.policy and case.policy.rows == "once" else {}
+            case.evidence.spent = spent.get((request.document_id, request.policy), {})
         return await self._record(cases)
 
     async def _record(self, cases: list[_Case]) -> list[Outcome]:
@@ -205,15 +231,14 @@ class Judge:
         return [each.event if done else None for each, done in zip(made, written, strict=True)]
 
     def _decision(self, case: _Case, verdict: Verdict) -> Decision:
-        policy = case.policy
         event = decisions.event_for(
             case.attempt,
             verdict,
             prefix=self._prefix,
             pipeline_version=case.pipeline.version,
-            final=isinstance(verdict, Hold) and bool(policy and verdict.reason in policy.reject_on),
+            final=checks.is_rejected(verdict, case.policy),
         )
-        return Decision(event, case.attempt.traceparent, case.evidence, policy)
+        return Decision(event, case.attempt.traceparent, case.evidence, case.policy)
 
 
 def _verdict(case: _Case) -> Verdict:

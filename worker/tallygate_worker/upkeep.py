@@ -22,7 +22,7 @@ async def keep_alive(
     renewed_at = time.monotonic()
     while True:
         health.beat("heartbeat")
-        status = orjson.dumps({"in_flight": len(judging.in_flight), "waiting": health.waiting_for})
+        status = orjson.dumps({"waiting": health.waiting_for})
         [news] = await ledger.fetch("heartbeat", judging.worker_id, wants(), status.decode())
         judging.others_want, judging.paused_policies = news[0], set(news[1])
         if time.monotonic() - renewed_at >= _RENEW_EVERY_S:

@@ -28,7 +28,7 @@ def _plan(backlog: int) -> dict[str, Runs]:
     variants = {
         f"{peer.contestant().name}, {size}": replace(peer, concurrency=size).contestant()
         for peer in PEERS
-        for size in (64, 256, 512)
+        for size in (64, 256, 512, 1024)
     }
 
     def each(workload: Callable[..., Figures], title: str, *values: object) -> Runs:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from multiprocessing.connection import Connection
 from statistics import NormalDist
 from typing import Any
@@ -56,9 +56,8 @@ _THROTTLED = _response(
 )
 
 
-@lru_cache(4096)
-def _completion(order: int, rows: int) -> bytes:
-    message = {"role": "assistant", "content": orders.claim(order, rows)}
+def _completion(order: int, rows: int, model: int) -> bytes:
+    message = {"role": "assistant", "content": orders.claim(order, rows, model)}
     body = {
         "id": f"chatcmpl-{order}",
         "object": "chat.completion",
@@ -87,11 +86,11 @@ class _Model:
                 return
             self._spent_until = max(self._spent_until, now) + 1 / self._quota
         if (at := body.rfind(orders.MARK)) < 0:  # a canary, which any completion passes
-            transport.write(_completion(0, 0))
+            transport.write(_completion(0, 0, 0))
             return
         self.answered += 1
         order = int(body[at + len(orders.MARK) : body.index(b":", at)])
-        response = _completion(order, self._script.rows)
+        response = _completion(order, self._script.rows, self._number)
         if delay_s := self._script.delay_s(order, self._number):
             asyncio.get_running_loop().call_later(delay_s, _write, transport, response)
         else:

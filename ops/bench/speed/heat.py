@@ -132,31 +132,36 @@ class Heat:
             if time.monotonic() > max([began, *(at for _, at in self.arrivals[-1:])]) + _SILENCE_S:
                 return
 
-    def read_until_quiet(self) -> None:
+    def _read_until_quiet(self) -> None:
         """A repeat can come after the last first event."""
-        while time.monotonic() < self.arrivals[-1][1] + 3:
+        while time.monotonic() < self.arrivals[-1][1] + 1.5:
             self.read(0.1)
 
     def require_running(self) -> None:
-        if self.processes[-1].poll() is not None:
+        if any(process.poll() is not None for process in self.processes):
             raise WrongOutput(f"{self.contestant.name} ended:\n{self._last_words()}")
 
     def _last_words(self) -> str:
         return self.log_path.read_text()[-3000:]
 
     def faults(self) -> dict[str, int]:
-        """Any event but an accept of the right amount ends the benchmark."""
-        self.read(0.3)
+        """A wrong event ends the benchmark."""
+        self._read_until_quiet()
         for (order, _), record in zip(self.arrivals, self._events, strict=True):
             event = orjson.loads(record)
-            right = "accepted", f"refund-{order}", orders.value(order, self.script.rows)
-            if (event["type"], event["request_id"], event.get("value")) != right:
+            right = f"refund-{order}", *orders.outcome(order, self.script.rows)
+            if (event["request_id"], event["type"], event.get("value")) != right:
                 raise WrongOutput(f"{self.contestant.name} published {event}")
         return {
             "lost": self.sent - len(self._seen),
             "duplicated": len(self.arrivals) - len(self._seen),
             "repeated calls": self.endpoints.calls("answered") - 2 * len(self._seen),
         }
+
+    def require_exactly_once(self) -> dict[str, int]:
+        if (faults := self.faults())["lost"] or faults["duplicated"]:
+            raise WrongOutput(f"{self.contestant.name}: {faults}")
+        return faults
 
     def finish(self, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Read to the end, which must be one event and two calls for each request."""

@@ -15,6 +15,8 @@ _PRODUCTS = (
     *("Electric kettle, 1.7 l", "Two-slice toaster", "Stoneware mug, blue", "Linen tea towel"),
     *("Chef's knife, 20 cm", "Oak chopping board", "Coffee grinder", "Cast-iron pan, 26 cm"),
 )
+# One order in fifty must be held, so that a contestant which does not judge fails.
+_TRAPS = {33: "the second model leaves out a row", 66: "both are a cent out"}
 
 
 def _cents(order: int, line: int) -> int:
@@ -63,13 +65,24 @@ def value(order: int, rows: int) -> str:
 
 
 def event(order: int, rows: int) -> tuple[str, bytes, str]:
-    """An accept's type, key and text, of the size of a real one."""
+    """An event's type, key and text, of the size of a real one."""
     key = f"refund-{order}"
-    fields = {"type": "accepted", "request_id": key, "value": value(order, rows), "rest": "." * 330}
-    return "accepted", key.encode(), orjson.dumps(fields).decode()
+    kind, amount = outcome(order, rows)
+    fields = {"type": kind, "request_id": key, "value": amount, "rest": "." * 330}
+    return kind, key.encode(), orjson.dumps(fields).decode()
 
 
-def claim(order: int, rows: int) -> str:
-    quoted = [{"id": f"r{line}", "amount": _amount(cents)} for line, cents in _lines(order, rows)]
-    fields = {"rows": quoted, "minus_rows": [], "value": value(order, rows), "unit": "USD"}
+def outcome(order: int, rows: int) -> tuple[str, str | None]:
+    """The type and the value of the right event."""
+    return ("held", None) if order % 100 in _TRAPS else ("accepted", value(order, rows))
+
+
+def claim(order: int, rows: int, model: int) -> str:
+    lines = list(_lines(order, rows))
+    trap = _TRAPS.get(order % 100)
+    if trap == "the second model leaves out a row" and model:
+        lines.pop()
+    total = sum(cents for _, cents in lines) + (trap == "both are a cent out")
+    quoted = [{"id": f"r{line}", "amount": _amount(cents)} for line, cents in lines]
+    fields = {"rows": quoted, "minus_rows": [], "value": _amount(total), "unit": "USD"}
     return orjson.dumps(fields | {"basis": "sum", "confidence": "high"}).decode()

@@ -54,14 +54,14 @@ def crash(arena: Arena, contestant: Contestant) -> Figures:
     """SIGKILL at two fifths of the way, and a new process at once."""
     with open_heat(arena, contestant, Script()) as heat:
         heat.send(contestant.orders)
-        first = heat.start()
+        heat.start()
         heat.read_until(heat.sent * 2 // 5)
         time.sleep(0.3)  # or the kill would always come just after a commit
-        first.kill()
+        heat.processes.pop().kill()
         heat.start()
         heat.read_until(heat.sent)
-        heat.read_until_quiet()
-        return {"requests": heat.sent, **heat.faults()}
+        ours = contestant.name == TALLYGATE.name
+        return {"requests": heat.sent, **(heat.require_exactly_once() if ours else heat.faults())}
 
 
 def long_tail(arena: Arena, partitions: int) -> Figures:
@@ -185,8 +185,8 @@ def publisher(arena: Arena) -> Figures:
         arena.queue_events(heat.name, [orders.event(order, 10) for order in range(heat.sent)])
         heat.start()
         heat.read_until(heat.sent)
-        faults = heat.faults()
-    return {"a second": heat.rate(), "lost or duplicated": faults["lost"] + faults["duplicated"]}
+        heat.require_exactly_once()
+    return {"a second": heat.rate()}
 
 
 def commands(arena: Arena, decisions: int) -> Figures:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from tallygate.amounts import MAX_DIGITS, is_amount
+from tallygate.amounts import MAX_DIGITS, is_amount, is_zero
 from tallygate_ops.loading import titles
 from tallygate_ops.loading.columns import Columns
 from tallygate_ops.loading.faults import BadRow, NotLoaded, quote
@@ -27,10 +27,6 @@ _USUAL = {
     for mark, other in (".,", ",.")
 }
 _has_exponent = re.compile(r"[0-9][eE][+-]?[0-9]").search
-
-
-def _is_zero(amount: str) -> bool:
-    return not amount.strip("-0.")
 
 
 class AmountReader:
@@ -65,7 +61,7 @@ class AmountReader:
         """The amount in fixed point, and whatever speaks of its currency."""
         index = self._columns.amount
         if isinstance(number := cells[index], Number) and self._is_simple:
-            if is_amount(number) and not _is_zero(number):
+            if is_amount(number) and not is_zero(number):
                 return str(number), self._currencies[index]
         elif self._usual and (usual := self._usual(cells[index])):
             sign, before, whole, fraction, after = usual.groups()
@@ -75,7 +71,7 @@ class AmountReader:
         if len(self._indexes) == 1:
             return self._read(cells, self._indexes[0])
         read = [self._read(cells, index) for index in self._indexes if cells[index]]
-        filled = [each for each in read if not _is_zero(each[0])]
+        filled = [each for each in read if not is_zero(each[0])]
         if len(filled) > 1:
             raise BadRow("has an amount in both the amount column and the minus column")
         return (filled or read)[0]
@@ -108,7 +104,7 @@ class AmountReader:
         negative = written.negative
         is_minus = index == self._columns.minus and not self._signed
         if (word and self._means_minus(word)) or is_minus:
-            if negative and not _is_zero(size):
+            if negative and not is_zero(size):
                 raise BadRow(
                     f"{quote(cell)} is negative already, so it could count either way. To take "
                     "signs as they are written, use --signed."
@@ -116,7 +112,7 @@ class AmountReader:
             negative = True
         if self._columns.sign is not None and is_sign_word(cells[self._columns.sign]):
             self._lean[cells[self._columns.sign]] += 1 if negative else -1
-        if negative and not _is_zero(size):
+        if negative and not is_zero(size):
             size = f"-{size}"
         return size, (*labels, *self._currencies[index])
 

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 
 from pydantic import TypeAdapter, ValidationError
 
+from tallygate.amounts import is_unit
 from tallygate.requests import MAX_ID_CHARACTERS, Id
 from tallygate_ops.loading import units
 from tallygate_ops.loading.amounts import AmountReader
@@ -80,7 +81,7 @@ class RowReader:
             raise NotLoaded(
                 "Name the document with --document ID, or its column with --document-column."
             )
-        if unit is not None and (not units.is_unit(unit) or not_text(unit)):
+        if unit is not None and (not is_unit(unit) or not_text(unit)):
             raise NotLoaded(f"--unit: {quote(unit)} is empty, padded or too long")
         try:
             if document is not None:

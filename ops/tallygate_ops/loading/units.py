@@ -1,9 +1,8 @@
 """Settle a row's unit from all that speaks of it. Nothing is relabelled: they have to agree."""
 
-import re
 import unicodedata
 
-from tallygate.amounts import MINOR_UNITS, UNIT, canonical_unit
+from tallygate.amounts import MINOR_UNITS, canonical_unit, is_unit
 from tallygate_ops.loading.faults import BadRow, quote
 
 _DOLLARS = (
@@ -49,8 +48,6 @@ _SYMBOLS = {
         "%": "percent",
     }.items()
 }
-
-is_unit = re.compile(UNIT).fullmatch
 
 
 def _symbol(label: str) -> list[str] | None:

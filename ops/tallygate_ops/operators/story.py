@@ -195,6 +195,7 @@ async def load_story(ledger: Ledger, request_id: str) -> Story:
         acted = [Action.stored(row) for row in actions]
     steps = [_step(request_id, request, *row) for row in decisions]
     state, attempt = _state(request_id, steps, pending, held)
+    spent = await read_spent(ledger, [request] if request else [])
     return Story(
         **fields,
         request=request,
@@ -202,5 +203,5 @@ async def load_story(ledger: Ledger, request_id: str) -> Story:
         attempt=attempt,
         steps=steps,
         actions=acted,
-        spent=(await read_spent(ledger, [request]))[0] if request else {},
+        spent=next(iter(spent.values()), {}),
     )

@@ -17,7 +17,7 @@ _VERSION = "0.3.38"
 _SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 _BUILT = CacheEntry(
     f"llama-server-{_VERSION}",
-    "llama-server, built from source (80 MB, about 3 minutes on 2 cores)",
+    "llama-server, built from source (80 MB, about 5 minutes on 2 cores)",
 )
 
 

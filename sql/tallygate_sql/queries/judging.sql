@@ -70,6 +70,10 @@ delete from {schema}.workers where worker = $1 or seen_at < now() - interval '1 
 select key, answer from {schema}.answers where key = any($1::bytea[]) and expires_at > now();
 
 -- name: forget_answers
+-- For the fresh replays $2. Each forgets once, however often its attempt has to be tried.
+with done as (
+    update {schema}.pending set fresh = false where request_id = any($2::text[])
+)
 delete from {schema}.answers where key = any($1::bytea[]);
 
 -- name: remember_answers
@@ -113,9 +117,9 @@ select count(*) from expired;
 
 -- name: spent_rows
 select spent.*
-from unnest($1::text[]) as wanted (document_id),
+from unnest($1::text[], $2::text[]) as wanted (document_id, policy),
      lateral (select document_id, policy, row_id, request_id from {schema}.spent_rows
-              where document_id = wanted.document_id
+              where document_id = wanted.document_id and policy = wanted.policy
               offset 0) spent; -- one look-up for each, whatever the statistics say
 
 -- name: decide

@@ -23,8 +23,7 @@ insert into {schema}.migrations (number) values ($1);
 select current_setting('synchronous_commit') as synchronous_commit,
        current_setting('fsync') as fsync,
        current_setting('server_encoding') as encoding,
-       pg_is_in_recovery() or current_setting('transaction_read_only')::boolean as read_only,
-       current_setting('server_version') as version;
+       pg_is_in_recovery() or current_setting('transaction_read_only')::boolean as read_only;
 
 -- name: is_migrated
 select to_regclass('{schema}.migrations') is not null;

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import get_args
 
-from tallygate.amounts import MINOR_UNITS, canonical_unit, plain
+from tallygate.amounts import MINOR_UNITS, canonical_unit, is_zero, plain
 from tallygate.events import HoldReason
 from tallygate.requests import Request
 from tallygate_worker.gate import arithmetic
 from tallygate_worker.gate.claims import CONFIDENCES, Answer, Claim
 from tallygate_worker.gate.documents import Document, Row
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.gate.selection import Selection, is_zero, select, spent_with_twins
+from tallygate_worker.gate.selection import Selection, select, spent_with_twins
 from tallygate_worker.gate.verdicts import Accept, Hold, Verdict, listed
 
 _REASONS = get_args(HoldReason)
@@ -41,6 +41,11 @@ def derive(request: Request, policy: Policy | None, evidence: Evidence) -> Verdi
         return hold
     assert policy is not None
     return decide(request, policy, evidence)
+
+
+def is_rejected(verdict: Verdict, policy: Policy | None) -> bool:
+    """Whether the policy closes the request for this, instead of holding it."""
+    return isinstance(verdict, Hold) and policy is not None and verdict.reason in policy.reject_on
 
 
 # Before any model call

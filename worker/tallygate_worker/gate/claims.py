@@ -2,14 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from tallygate import exact_json
 from tallygate.amounts import MAX_DIGITS, is_amount
 from tallygate_worker.gate.verdicts import Hold
 
 BASES = ("sum", "difference", "rate", "cannot_answer")
-CONFIDENCES = ("low", "medium", "high")
+Confidence = Literal["low", "medium", "high"]
+CONFIDENCES: tuple[str, ...] = get_args(Confidence)
 
 
 class QuotedRow(TypedDict):

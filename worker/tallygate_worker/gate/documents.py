@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tallygate.amounts import MAX_DIGITS, UNIT, is_amount
+from tallygate.amounts import MAX_DIGITS, is_amount, is_unit
 from tallygate.requests import MAX_ID_CHARACTERS
 from tallygate_worker.gate.verdicts import Hold
 
@@ -24,7 +24,6 @@ ERASED = "[erased]"
 
 COLUMNS = ("row_id", "description", "amount", "unit")
 
-_is_unit = re.compile(UNIT).fullmatch
 _control_character = re.compile(r"[\x00-\x1f]").search
 
 
@@ -72,7 +71,7 @@ def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
     if ERASED in descriptions:
         return invalid(f"The description of row {ids[descriptions.index(ERASED)]} was erased")
     for unit in dict.fromkeys(units):
-        if not _is_unit(unit):
+        if not is_unit(unit):
             return invalid(
                 f"Row {ids[units.index(unit)]} has a unit that is empty, padded or too long"
             )

@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from tallygate.amounts import Amount, Unit, canonical_unit
 from tallygate.events import HoldReason
 from tallygate.requests import Operation
-
-Confidence = Literal["low", "medium", "high"]
+from tallygate_worker.gate.claims import Confidence
 
 
 class Policy(BaseModel):

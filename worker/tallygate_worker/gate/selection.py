@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from tallygate.amounts import canonical_unit
+from tallygate.amounts import canonical_unit, is_zero
 from tallygate_worker.gate.claims import Claim, QuotedRow
 from tallygate_worker.gate.documents import MAX_ROWS, Row
 
@@ -28,10 +28,6 @@ class Selection:
     minus_rows: list[int] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)
     faults: list[str] = field(default_factory=list, compare=False)
-
-
-def is_zero(amount: str) -> bool:
-    return not amount.strip("-0.")
 
 
 def _identity(row: Row) -> tuple[str, Decimal, str]:

@@ -30,6 +30,14 @@ async def _by_key(ledger: Ledger, query: str, *arguments: Any) -> dict[bytes, An
     return {key: stored_answer(orjson.loads(answer)) for key, answer in rows}
 
 
+async def forget(ledger: Ledger, attempts: list[Attempt], keys: list[list[bytes]]) -> None:
+    """Drop the cached answers of those attempts that are to ask afresh."""
+    fresh = {a.request.request_id: pair for a, pair in zip(attempts, keys, strict=True) if a.fresh}
+    if fresh:
+        stale = [key for pair in fresh.values() for key in pair]
+        await ledger.fetch("forget_answers", stale, list(fresh))
+
+
 async def recall(ledger: Ledger, wanted: list[list[bytes]]) -> list[list[Answer | None]]:
     found = await _by_key(ledger, "recall_answers", [key for keys in wanted for key in keys])
     return [[found.get(key) for key in keys] for keys in wanted]

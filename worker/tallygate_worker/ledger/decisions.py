@@ -14,7 +14,7 @@ from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.documents import Document
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import Accept, Hold, Verdict
-from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.database import Ledger, columns
 
 
 @dataclass(slots=True)
@@ -142,10 +142,14 @@ async def write_decisions(ledger: Ledger, decisions: list[Decision]) -> list[boo
     return [row[:2] in closed for row in given]
 
 
-async def read_spent(ledger: Ledger, requests: list[Request]) -> list[dict[str, str]]:
-    """For each request, the rows of its document that have paid under its policy."""
+async def read_spent(
+    ledger: Ledger, requests: list[Request]
+) -> dict[tuple[str, str], dict[str, str]]:
+    """By each request's document and policy: the rows that have paid, and for which request."""
     spent: dict[tuple[str, str], dict[str, str]] = {}
-    document_ids = [request.document_id for request in requests]
-    for document_id, policy, row_id, request_id in await ledger.fetch("spent_rows", document_ids):
-        spent.setdefault((document_id, policy), {})[row_id] = request_id
-    return [spent.get((request.document_id, request.policy), {}) for request in requests]
+    if wanted := list({(request.document_id, request.policy) for request in requests}):
+        for document_id, policy, row_id, payee in await ledger.fetch(
+            "spent_rows", *columns(wanted, 2)
+        ):
+            spent.setdefault((document_id, policy), {})[row_id] = payee
+    return spent

@@ -144,7 +144,8 @@ class Transport(httpx.AsyncBaseTransport):
         except _FAILURES as error:
             raise Unanswered(error) from None
         status = response.status.as_int()
-        said = None if status == 200 else [(bytes(k), bytes(v)) for k, v in response.headers]
+        failed = status != 200 or b'"error"' in body
+        said = [(bytes(name), bytes(value)) for name, value in response.headers] if failed else None
         return httpx.Response(status, headers=said, stream=Whole(body))
 
     async def aclose(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from speed.peers.job import Judge
+from speed.peers.job import CONCURRENCY, Judge
 from tallygate.requests import read_request
 from tallygate_worker.gate import checks
 from tallygate_worker.gate.documents import check_document
@@ -14,10 +14,14 @@ from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.prompt import Task, default_prompt
 from tallygate_worker.models.settings import Model
 
+_breakers: list[asyncio.Task[Any]] = []
+
 
 def judge_with(config: dict[str, Any], read_rows: Any) -> Judge:
     prompt = default_prompt()
-    askers = [Asker(Model(**table), prompt, Health()) for table in config["models"]]
+    models = [Model(**table, max_concurrency=CONCURRENCY) for table in config["models"]]
+    askers = [Asker(model, prompt, Health()) for model in models]
+    _breakers.extend(asyncio.create_task(asker.endpoint.breaker.serve()) for asker in askers)
     policies = {name: Policy(**table) for name, table in config["policies"].items()}
     prefix = config["kafka"]["topic_prefix"]
 

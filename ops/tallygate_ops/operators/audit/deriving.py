@@ -11,9 +11,9 @@ from tallygate_ops.operators.audit.findings import Finding, Totals
 from tallygate_ops.operators.damage import UNREADABLE
 from tallygate_ops.operators.review import proposals, seconded
 from tallygate_ops.operators.weighing import Choice, decided_by, rejected_by, weigh
-from tallygate_worker.gate.checks import Evidence, derive
+from tallygate_worker.gate.checks import Evidence, derive, is_rejected
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.gate.verdicts import Hold, listed
+from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.ledger.decisions import (
     Attempt,
     event_for,
@@ -205,7 +205,7 @@ class Deriver:
     def _by_the_gate(self, attempt: Attempt, version: str, evidence: Evidence) -> Decided:
         policy = self._policies[version]
         verdict = derive(attempt.request, policy, evidence)
-        final = isinstance(verdict, Hold) and bool(policy and verdict.reason in policy.reject_on)
+        final = is_rejected(verdict, policy)
         return event_for(
             attempt, verdict, prefix=self._prefix, pipeline_version=version, final=final
         )
