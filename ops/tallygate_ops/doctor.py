@@ -17,7 +17,8 @@ from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.migrations import check_server, require_migrated
 from tallygate_worker.logs import configure_logs
 from tallygate_worker.models.calls import Caller
-from tallygate_worker.models.prompt import CANARY, default_prompt
+from tallygate_worker.models.prompt import CANARY
+from tallygate_worker.models.prompt_files import load_prompt
 from tallygate_worker.models.providers.wire import Failure, Turn
 from tallygate_worker.models.settings import Model
 from tallygate_worker.sources import SourceReader, SourceUnavailable
@@ -54,11 +55,11 @@ async def examine(config: Config, document_id: str | None) -> list[Finding]:
     )
     if not any(f.status == "failed" for f in findings if f.subject in ("postgres", "kafka")):
         findings += await _run_all({"history": _history(config)})
-    return findings + await examine_models(config.models)
+    return findings + await examine_models(config)
 
 
-async def examine_models(models: list[Model]) -> list[Finding]:
-    return await _run_all({f"model {model.name}": _model(model) for model in models})
+async def examine_models(config: Config) -> list[Finding]:
+    return await _run_all({f"model {model.name}": _model(config, model) for model in config.models})
 
 
 async def _run_all(checks: dict[str, _Notes]) -> list[Finding]:
@@ -131,10 +132,10 @@ async def _source(config: Config, name: str | None, document_id: str | None) -> 
         yield "ok" if document.rows else "warning", f"{len(document.rows)} rows for {document_id}"
 
 
-async def _model(model: Model) -> _Notes:
-    prompt = default_prompt()
+async def _model(config: Config, model: Model) -> _Notes:
+    prompt = load_prompt(config.worker.prompt_file)
     started = time.monotonic()
-    async with Caller(model, prompt.system) as caller:
+    async with Caller(model, prompt) as caller:
         body = caller.adapter.body([Turn("user", prompt.render(CANARY))])
         result, call = await caller.send(body, "canary")
     if isinstance(result, Failure):

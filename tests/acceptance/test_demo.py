@@ -27,12 +27,11 @@ def test_the_recorded_demo_shows_accepts_holds_a_duplicate_and_a_replay(tmp_path
     verdicts = [line.removeprefix("verdict ") for line in lines if line.startswith("verdict ")]
     assert verdicts[0] == "ACCEPTED 64.90 USD"
     assert "granite (recorded) 64.90 USD from kettle + mug" in lines
-    assert "HELD disagreement" in verdicts
-    assert verdicts[-4:] == [
+    assert verdicts[1:] == [
         "DUPLICATE: 0 model calls, 0 new decisions",
         "HELD already_counted",
         "HELD no_source_rows",
-        "ACCEPTED 139.00 USD",
+        "ACCEPTED 305.50 EUR",
     ]
     assert not list(tmp_path.iterdir())
 

@@ -1,12 +1,12 @@
 """Cases with known answers, through a running worker. CASES names a folder of JSON Lines files."""
 
-import json
 import os
 from collections import Counter
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
+
+from tallygate_ops.evaluation.cases import ASKED, read_cases
 
 pytestmark = pytest.mark.skipif("CASES" not in os.environ, reason="CASES is not set")
 
@@ -34,44 +34,42 @@ SLIPS = {
 
 
 def right_claim(case):
-    rows = {row["row_id"]: (f"r{n}", row["amount"]) for n, row in enumerate(case["rows"], 1)}
+    rows = {row[0]: (f"r{n}", row[2]) for n, row in enumerate(case.document.rows, 1)}
     quoted = {
-        side: [{"id": rows[each][0], "amount": rows[each][1]} for each in case["answer"][side]]
+        side: [
+            {"id": rows[each][0], "amount": rows[each][1]} for each in getattr(case.answer, side)
+        ]
         for side in ("rows", "minus_rows")
     }
-    figure = {"value": case["answer"]["value"], "unit": case["unit"]}
-    return quoted | figure | {"basis": case["operation"], "confidence": "high"}
+    figure = {"value": case.answer.value, "unit": case.request.unit}
+    return quoted | figure | {"basis": case.request.operation, "confidence": "high"}
 
 
 def test_right_claims_give_the_publishers_figure_and_shared_slips_give_none(deployment):
-    files = sorted(Path(os.environ["CASES"]).glob("*.jsonl"))
-    cases = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    cases = read_cases([os.environ["CASES"]])
     deployment.settings["policies"]["cases"] = {
-        "bounds": {case["unit"]: ["-" + "9" * 20, "9" * 20] for case in cases},
+        "bounds": {case.request.unit: ["-" + "9" * 20, "9" * 20] for case in cases},
         "operations": ["sum", "difference", "rate"],
-        "rates": sorted({case["rate"]["percent"] for case in cases if "rate" in case}),
+        "rates": sorted({case.request.rate.percent for case in cases if case.request.rate}),
         "rows": "reusable",
     }
-    columns = ("row_id", "description", "amount", "unit")
-    deployment.add_documents(
-        {c["case_id"]: [tuple(row[key] for key in columns) for row in c["rows"]] for c in cases}
-    )
+    deployment.add_documents({case.case_id: case.document.rows for case in cases})
     deployment.start_worker()
     for case in cases:
         for name, slip in {"right": lambda _: {}, **SLIPS}.items():
             claim = right_claim(case) | slip(right_claim(case))
-            request_id = f"{case['case_id']}/{name}"
-            question = f"{case['question']} ({request_id})"
+            request_id = f"{case.case_id}/{name}"
+            question = f"{case.request.question} ({request_id})"
             deployment.script(question, lambda _, claim=claim: claim)
             deployment.send(
-                {key: case[key] for key in ("unit", "context", "operation", "rate") if key in case}
+                case.request.model_dump(include=set(ASKED), exclude_defaults=True)
                 | {"request_id": request_id, "question": question}
-                | {"policy": "cases", "document_id": case["case_id"]}
+                | {"policy": "cases", "document_id": case.case_id}
             )
 
     events = {e["request_id"]: e for e in deployment.wait_for_events(len(cases) * (1 + len(SLIPS)))}
 
     accepted = {name: Decimal(event["value"]) for name, event in events.items() if "value" in event}
     assert cases
-    assert accepted == {f"{c['case_id']}/right": Decimal(c["answer"]["value"]) for c in cases}
+    assert accepted == {f"{c.case_id}/right": Decimal(c.answer.value) for c in cases}
     print(Counter(event.get("reason", "accepted") for event in events.values()))

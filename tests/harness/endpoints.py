@@ -19,7 +19,9 @@ from decimal import Decimal, localcontext
 from aiohttp import web
 
 from tallygate_ops.sandbox.stand_ins import RATE, ROW
+from tallygate_worker.models.prompt import default_prompt
 
+EXAMPLES = {example["task"] for example in default_prompt().examples}
 BASE_PATHS = {"openai": "/v1", "anthropic": "", "gemini": "", "ollama": ""}
 
 
@@ -42,6 +44,8 @@ class Call:
             self.turns = [turn["parts"][0]["text"] for turn in self.body["contents"]]
         else:
             self.turns = [m["content"] for m in self.body["messages"] if m["role"] != "system"]
+        while self.turns[0] in EXAMPLES:
+            del self.turns[:2]
         self.task = self.turns[0]
         self.question = json.loads(self.task.rpartition("\nQuestion: ")[2])
         self.operation = re.search(r"^Operation: (\w+)", self.task, re.MULTILINE)[1]

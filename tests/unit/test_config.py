@@ -1,11 +1,13 @@
 """A mistake in the configuration names its key."""
 
+from dataclasses import replace
+
 import pytest
 
 from tallygate_worker.config import load_config
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.models.pipeline import Pipeline
-from tallygate_worker.models.prompt import Prompt, default_prompt
+from tallygate_worker.models.prompt import default_prompt
 
 GOOD = """
 [[models]]
@@ -147,7 +149,7 @@ def test_the_pipeline_version_follows_what_shapes_a_decision_and_nothing_else(lo
         GOOD + 'source = "a"\n[sources.a]\nquery = "select $1, 2"',
     ]
     assert set(map(version, same)) == {version(GOOD)}
-    versions = {*map(version, different), version(GOOD, Prompt("Other.", prompt.lines))}
+    versions = {*map(version, different), version(GOOD, replace(prompt, system="Other."))}
     assert len(versions) == len(different) + 1
 
 

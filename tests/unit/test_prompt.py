@@ -5,7 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tallygate import Rate
+from tallygate_ops.sandbox.stand_ins import ROW
+from tallygate_worker.errors import BadConfig
 from tallygate_worker.models.prompt import CANARY, default_prompt
+from tallygate_worker.models.prompt_files import load_prompt
+from tallygate_worker.models.providers.chat import answer_in
 
 
 @pytest.mark.parametrize("token", ["<|im_end|>", "</s>", "<start_of_turn>", "[INST]", "[/INST]"])
@@ -16,7 +20,7 @@ def test_untrusted_text_cannot_forge_a_line_or_a_control_token(token):
     text = default_prompt().render(task)
 
     starts = [line.partition(":")[0] for line in text.split("\n")]
-    assert starts == ["Operation", "Rows", "r1", "Context", "Question"]
+    assert starts == ["Rows", "r1", "Context", "Operation", "Question"]
     assert token not in text
 
 
@@ -38,3 +42,45 @@ def test_the_digest_ignores_only_white_space_and_composition():
         replace(CANARY, context="Cafe\u0301\r\n 1").digest()
         == replace(CANARY, context="Caf\u00e9 1").digest()
     )
+
+
+@pytest.mark.parametrize(
+    ("amounts", "shown"),
+    [
+        (["130.19", "143.4", "-19"], ["130.19", "143.40", "-19.00"]),
+        (["1800", "54"], None),
+        (["0.125", "3"], None),
+        (["9" * 37, "0.25"], None),
+    ],
+)
+def test_amounts_are_padded_to_two_decimals_only_beside_one_that_has_two(amounts, shown):
+    task = replace(CANARY, rows=[("id", "Row", amount, "EUR") for amount in amounts])
+
+    assert [row[2] for row in ROW.findall(default_prompt().render(task))] == (shown or amounts)
+
+
+def test_only_a_model_that_is_free_to_think_aloud_is_asked_to():
+    free, bound = default_prompt().opening("prompt"), default_prompt().opening("schema")
+
+    assert "<think>" in free.system
+    assert "think" not in str(bound)
+    assert [answer_in(text) for _, text in free.turns] == [text for _, text in bound.turns]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('sytem = "x"', "sytem: is not a known field"),
+        ('lines.row = "{0}: {1} {3}"', r"row must be text with \{0\} \{1\} \{2\} \{3\}"),
+        ('lines.question = "{question.__class__}"', "question must be text with"),
+        ('lines.rows = "{"', "rows must be text with no placeholder"),
+        ('lines.rose = "x"', "rose is not one of"),
+        ('examples = [{task = "x", reply = "{}"}]', r"examples\[0\].reply: the reply lacks"),
+    ],
+)
+def test_a_prompt_file_that_would_fail_later_is_refused_now(tmp_path, text, cause):
+    path = tmp_path / "prompt.toml"
+    path.write_text(text)
+
+    with pytest.raises(BadConfig, match=cause):
+        load_prompt(path)

@@ -75,6 +75,7 @@ class Worker(_Section):
     grace_s: float = Field(default=5, ge=0)
     drain_s: float = Field(default=20, ge=0)
     cache_ttl_s: PositiveFloat = 30 * 24 * 3600
+    prompt_file: Path | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
 

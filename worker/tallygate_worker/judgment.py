@@ -27,7 +27,8 @@ from tallygate_worker.ledger.database import Ledger, RowsSpent, columns
 from tallygate_worker.ledger.decisions import Attempt, Decision
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.pipeline import Pipeline
-from tallygate_worker.models.prompt import Task, default_prompt
+from tallygate_worker.models.prompt import Task
+from tallygate_worker.models.prompt_files import load_prompt
 from tallygate_worker.sources import SourceReader, SourceUnavailable
 
 Outcome = Accepted | Held | Rejected | None
@@ -70,7 +71,7 @@ class Judge:
         self._ledger = ledger
         self._health = health
         self._turns = asyncio.Semaphore(config.worker.max_in_flight)
-        self._prompt = prompt = default_prompt()
+        self._prompt = prompt = load_prompt(config.worker.prompt_file)
         self.askers = [Asker(model, prompt, health) for model in config.models]
         self._no_pipeline = Pipeline.of(config, prompt, None)
         self._pipelines = {

@@ -6,6 +6,7 @@ from tallygate_ops.cli import (
     console,
     decisions,
     erasure,
+    evaluation,
     holds,
     load,
     local,
@@ -48,6 +49,9 @@ for command in (
     console.operators,
     load.load,
     submit.submit,
+    evaluation.evaluate,
+    evaluation.print_prompt,
+    evaluation.export_approvals,
     recover.recover,
 ):
     main.add_command(command)

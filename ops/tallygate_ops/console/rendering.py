@@ -1,15 +1,13 @@
-"""Templates. Whatever they are given is escaped, and shown with nothing hidden in it."""
+"""The console's templates, with their filters."""
 
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import jinja2
-from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from tallygate import exact_json
-from tallygate_ops.operators.printable import printable
+from tallygate_ops.page_templates import page_templates
 
 _AGES = (("d", 86400), ("h", 3600), ("min", 60))
 
@@ -27,21 +25,7 @@ def _age(moment: datetime) -> str:
     return f"{max(seconds, 0)} s"
 
 
-def _shown(value: object) -> object:
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value)
-    return "" if value is None else value
-
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    finalize=_shown,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
+_templates = page_templates(__package__)
 _templates.globals["link"] = link
 _templates.filters |= {
     "age": _age,

@@ -1,63 +1,76 @@
-"""Replies that the local models really gave to the samples, played back over HTTP."""
+"""Replies that the local models really gave to the samples, played back over HTTP.
 
-import hashlib
+The recording is in the form that `tallygate eval` saves and scores again.
+"""
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import anyio
 import orjson
 
+from tallygate import Request
+from tallygate_ops.evaluation.recording import Recording, Reply, Setup, read_recording
 from tallygate_ops.loopback_models import serve_on_loopback
 from tallygate_ops.operators.story import load_story
 from tallygate_ops.operators.transcripts import load_transcripts
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.models.prompt import default_prompt
+from tallygate_worker.models.prompt import Task, default_prompt
 
 SAMPLES = files(__package__) / "samples.toml"
-_RECORDING = files(__package__) / "recording.json"
-
-
-def _what_was_asked() -> str:
-    asked = asdict(default_prompt()), SAMPLES.read_text(encoding="utf-8")
-    return hashlib.sha256(orjson.dumps(asked)).hexdigest()
+_RECORDING = Path(__file__).with_name("recording.jsonl")
 
 
 async def save_recording(
     ledger: Ledger, config: Config, request_ids: Iterable[str], path: Path
 ) -> None:
-    calls = [
-        call
-        for request_id in request_ids
-        for transcript in await load_transcripts(ledger, await load_story(ledger, request_id))
-        for exchange in transcript.exchanges
-        for call in exchange.calls
-    ]
-    recording = {
-        "asked": _what_was_asked(),
-        "models": [
-            model.model_dump(include={"name", "family", "model"}) for model in config.models
-        ],
-        "replies": {c.call_id: orjson.loads(c.reply) for c in calls if c.status == 200},
-    }
-    text = orjson.dumps(recording, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-    await anyio.Path(path).write_bytes(text)
+    tasks, replies = [], []
+    for request_id in request_ids:
+        story = await load_story(ledger, request_id)
+        answers = [step.evidence.answers for step in story.steps if step.evidence and step.readings]
+        for transcript, pair in zip(await load_transcripts(ledger, story), answers, strict=True):
+            tasks.append(transcript.task)
+            replies += [
+                Reply.of(transcript.task, 0, answer, exchange.calls)
+                for exchange, answer in zip(transcript.exchanges, pair, strict=True)
+                if exchange.calls
+            ]
+    recording = Recording(Setup.of(config.models, default_prompt(), tasks))
+    for reply in replies:
+        recording.add(reply)
+    recording.write(path)
+
+
+def _tasks(samples: dict[str, Any]) -> Iterator[str]:
+    for scene in (samples["first"], samples["late"]):
+        request = Request(**scene["request"])
+        document = samples["documents"][request.document_id]
+        rows = [(row_id, text, amount, request.unit) for row_id, text, amount in document]
+        instructions = samples["policies"][request.policy].get("instructions", "")
+        yield default_prompt().render(Task.of(request, instructions, rows))
 
 
 @contextmanager
-def recorded_models() -> Iterator[list[dict[str, Any]]]:
+def recorded_models(samples: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
     """Serve the recording on loopback, and give the `[[models]]` tables that point at it."""
-    recording = orjson.loads(_RECORDING.read_bytes())
-    if recording["asked"] != _what_was_asked():
+    recording = read_recording(_RECORDING)
+    models = recording.setup.models_at("http://localhost")
+    if recording.setup.differences(Setup.of(models, default_prompt(), list(_tasks(samples)))):
         raise Stopped(
             "The recorded replies answer another prompt or other samples. Use live models."
         )
 
-    # A call's id follows from the model, the request and the turn.
-    with serve_on_loopback(lambda call_id, _: recording["replies"].get(call_id)) as url:
-        yield [model | {"base_url": url} for model in recording["models"]]
+    def answer(_: str, call: dict[str, Any]) -> dict[str, Any] | None:
+        [model] = [each for each in models if each.model == call["model"]]
+        task, *repairs = call["messages"][1 + len(default_prompt().opening(model.output).turns) :]
+        if reply := recording.find(model.name, task["content"]):
+            completed = [each for each in reply.calls if each.status == 200]
+            return dict(orjson.loads(completed[len(repairs) // 2].reply))
+        return None
+
+    with serve_on_loopback(answer) as url:
+        yield [model.model_dump(exclude_defaults=True) | {"base_url": url} for model in models]

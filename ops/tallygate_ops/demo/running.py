@@ -46,9 +46,9 @@ async def _migrate(config: Config) -> None:
 
 
 def _own_models(path: Path) -> list[dict[str, object]]:
-    if not (models := load_config(path).models):
+    if not (config := load_config(path)).models:
         raise BadConfig(f"{path} has no [[models]]. Add two, or run the demo without a config.")
-    for finding in anyio.run(examine_models, models):
+    for finding in anyio.run(examine_models, config):
         if finding.status == "failed":
             raise Stopped(f"{finding.subject}: {finding.detail}")
     return list(tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()["models"])
@@ -73,7 +73,7 @@ def run_demo(*, recorded: bool, own_config: Path | None, record_to: Path | None)
 
     with ExitStack() as running:
         if recorded:
-            settings["models"] = running.enter_context(recorded_models())
+            settings["models"] = running.enter_context(recorded_models(samples))
         elif own_config:
             settings["models"] = _own_models(own_config)
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="tallygate-demo-")))

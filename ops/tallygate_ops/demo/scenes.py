@@ -52,10 +52,9 @@ class Scenes:
     async def play(self, worker: subprocess.Popen[Any], log: Path, record_to: Path | None) -> None:
         async with self._ledger, self._client, anyio.create_task_group() as group:
             group.start_soon(self._watch, worker, log)
-            for scene in self._samples["scenes"]:
-                await self._load(scene["request"])
-                await self._judge(scene["title"], scene["request"])
-            first = self._samples["scenes"][0]["request"]
+            first = self._samples["first"]["request"]
+            await self._load(first)
+            await self._judge(self._samples["first"]["title"], first)
             await self._resend(first)
             await self._judge(
                 "The first request comes again under a new id",

@@ -33,7 +33,7 @@ from tallygate_worker.ledger.decisions import (
     write_decisions,
 )
 from tallygate_worker.models.pipeline import Pipeline
-from tallygate_worker.models.prompt import default_prompt
+from tallygate_worker.models.prompt_files import load_prompt
 from tallygate_worker.sources import SourceReader, SourceUnavailable
 
 
@@ -192,7 +192,7 @@ async def approve(
         "overrides": weighing.overridden,
     }
     needed = await approvals_needed(ledger, policy, held)
-    pipeline = Pipeline.of(config, default_prompt(), policy)
+    pipeline = Pipeline.of(config, load_prompt(config.worker.prompt_file), policy)
     await ledger.fetch("register_pipelines", [pipeline.version], [pipeline.contents])
     async with _locked(ledger, held, same_rows=True) as locked:
         actions = [Action.stored(row) for row in await locked.fetch("story_actions", request_id)]

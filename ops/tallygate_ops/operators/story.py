@@ -116,7 +116,7 @@ class Story:
         return next(rejecters, "an operator")
 
 
-def _reading(request: Request, rows: list[Row], answer: Answer) -> Reading:
+def read_answer(request: Request, rows: list[Row], answer: Answer) -> Reading:
     if answer.claim is None or answer.claim["basis"] == "cannot_answer":
         return Reading(answer.model, answer.claim, answer.failure, [], [], [], None)
     selection = select(answer.claim, rows)
@@ -153,7 +153,7 @@ def _step(request_id: str, request: Request | None, event: str, stored: str | No
     with decoding(f"the evidence of {request_id} at attempt {decision.attempt}"):
         evidence = stored_evidence(stored)
         _require_shape(evidence)
-        readings = [_reading(request, evidence.document.rows, each) for each in evidence.answers]
+        readings = [read_answer(request, evidence.document.rows, each) for each in evidence.answers]
     return Step(decision, evidence, readings)
 
 

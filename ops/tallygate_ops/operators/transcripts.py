@@ -25,6 +25,7 @@ class Exchange:
 class Transcript:
     attempt: int
     system: str
+    """With the examples."""
     task: str
     exchanges: list[Exchange]
 
@@ -52,5 +53,13 @@ async def _transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
             Exchange(model["name"], model, calls.get((attempt, model["name"]), []))
             for model in contents["models"]
         ]
-        transcripts.append(Transcript(attempt, prompt.system, prompt.render(task), exchanges))
+        system = _openings(prompt, exchanges)
+        transcripts.append(Transcript(attempt, system, prompt.render(task), exchanges))
     return transcripts
+
+
+def _openings(prompt: Prompt, exchanges: list[Exchange]) -> str:
+    shown = {each.model: str(prompt.opening(each.settings["output"])) for each in exchanges}
+    if len(set(shown.values())) == 1:
+        return shown.popitem()[1]
+    return "\n\n".join(f"[for {model}]\n{text}" for model, text in shown.items())

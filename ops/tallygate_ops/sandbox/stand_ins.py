@@ -61,7 +61,7 @@ def _claim(task: str, model: str) -> dict[str, Any]:
 
 def answer(_: str, call: dict[str, Any]) -> dict[str, Any]:
     """A Chat Completions reply."""
-    task = next(turn["content"] for turn in call["messages"] if turn["role"] == "user")
+    task = call["messages"][-1]["content"]  # Their claims never need a repair turn.
     claim = _claim(task, call["model"]) | {"confidence": "high"}
     message = {"role": "assistant", "content": json.dumps(claim)}
     return {"model": call["model"], "choices": [{"message": message, "finish_reason": "stop"}]}

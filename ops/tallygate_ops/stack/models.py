@@ -15,7 +15,7 @@ from .cores import usable_cores
 from .directories import occupy
 from .parallel import in_parallel
 from .ports import LOOPBACK, free_port
-from .priming import prime, primed_state
+from .priming import OUTPUT, prime, primed_state
 from .processes import Command, Server
 from .progress import step
 from .weights import Weights
@@ -52,7 +52,12 @@ _MODELS = (
             download_gb=6.2,
             kept_gb=1.9,
         ),
-        sampling={"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}},
+        sampling={
+            "temperature": 0,
+            "chat_template_kwargs": {"enable_thinking": True},
+            "reasoning_budget_tokens": 240,  # Enough to add ten rows. Now and then it rambles.
+            "logit_bias": {"128003": 3},  # </think>, which it often forgets before the JSON.
+        },
     ),
 )
 _WEIGHTS = [model.weights for model in _MODELS]
@@ -131,5 +136,6 @@ def _table(model: _Model, url: str) -> dict[str, Any]:
         "max_concurrency": 1,
         "timeout_s": 300,
         "max_tokens": 1024,
+        "output": OUTPUT,
         "sampling": copy.deepcopy(model.sampling),
     }

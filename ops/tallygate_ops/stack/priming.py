@@ -19,11 +19,13 @@ from .processes import Server
 from .progress import step
 
 _SLOT_FILE = {"filename": "slot.bin"}
+OUTPUT = "prompt"
+"""Held to the schema, these models could not work a sum out before they give its value."""
 
 
 def primed_state(name: str, program: Path, weights: Path) -> CacheEntry:
     """Where the server keeps the state. It is good for one prompt, program and file of weights."""
-    key = (default_prompt().system, program.stat().st_mtime, weights.parent.name)
+    key = (default_prompt().opening(OUTPUT), program.stat().st_mtime, weights.parent.name)
     digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
     return CacheEntry(f"primed-{name}-{digest}", f"Reading the system prompt with {name}")
 
@@ -32,10 +34,9 @@ def prime(server: Server, url: str, state: CacheEntry, sampling: Mapping[str, An
     """Load `state` into a server whose `--slot-save-path` it is, computing it if need be."""
 
     def compute(_: Path) -> None:
-        messages = [
-            {"role": "system", "content": default_prompt().system},
-            {"role": "user", "content": "?"},
-        ]
+        system, examples = default_prompt().opening(OUTPUT)
+        turns = [("system", system), *examples, ("user", "?")]
+        messages = [{"role": role, "content": text} for role, text in turns]
         with step(state.description):
             request = {"messages": messages, "max_tokens": 1, **sampling}
             _post(server, f"{url}/v1/chat/completions", request)

@@ -11,6 +11,7 @@ import httpx
 from tallygate_worker import metrics
 from tallygate_worker.gate.claims import SCHEMA
 from tallygate_worker.logs import log
+from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.models.providers import adapter_for
 from tallygate_worker.models.providers.wire import Completion, Failure
 from tallygate_worker.models.settings import Model
@@ -40,10 +41,13 @@ class Call:
 
 
 class Caller(AbstractAsyncContextManager["Caller"]):
-    def __init__(self, model: Model, system: str) -> None:
+    def __init__(self, model: Model, prompt: Prompt) -> None:
         self._model = model
         self._key = model.api_key()
-        self.adapter = adapter_for(model, api_key=self._key, system=system, schema=SCHEMA)
+        system, examples = prompt.opening(model.output)
+        self.adapter = adapter_for(
+            model, api_key=self._key, system=system, schema=SCHEMA, examples=examples
+        )
         self._url = httpx.URL(self.adapter.url)
         self._transport = Transport(model, self._url, self.adapter.headers)
         self._identity: tuple[str | None, str | None] | None = None

@@ -29,7 +29,7 @@ _MOST_CALLS_KEPT = 100
 class Endpoint:
     def __init__(self, model: Model, prompt: Prompt, health: Health) -> None:
         self.model = model
-        self.caller = Caller(model, prompt.system)
+        self.caller = Caller(model, prompt)
         self.breaker = Breaker(model.name, self._send_canary, health)
         self.pace = Pace(model.max_concurrency, model.requests_per_minute)
         self.slots = Slots(self.pace)

@@ -12,13 +12,17 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Self
+from typing import NamedTuple, Self
 
 import orjson
 
+from tallygate.amounts import MAX_DIGITS
 from tallygate.requests import Rate, Request
 from tallygate_worker.gate.documents import Row
 from tallygate_worker.gate.selection import LABELS
+from tallygate_worker.models.providers.wire import Turn
+
+BUILT_IN = files(__package__) / "prompt.toml"
 
 # Self-hosted servers turn text such as <|im_end|> or [INST] into control tokens, which would let a
 # customer write a turn of their own.
@@ -76,41 +80,67 @@ class Task:
         return hashlib.sha256(orjson.dumps(shown)).digest()
 
 
+def _aligned(amounts: list[str]) -> list[str]:
+    """Small models add 143.4 to 130.19 less well than 143.40. The gate compares them as numbers."""
+    places = [len(amount.partition(".")[2]) for amount in amounts]
+    if max(places, default=0) != 2 or min(places) == 2 or max(map(len, amounts)) > MAX_DIGITS - 2:
+        return amounts
+    return [amount + (".00", "0", "")[had] for amount, had in zip(amounts, places, strict=True)]
+
+
+class Opening(NamedTuple):
+    """What is sent before every task."""
+
+    system: str
+    turns: list[Turn]
+
+    def __str__(self) -> str:
+        return "\n\n".join([self.system, *(f"[{role}]\n{text}" for role, text in self.turns)])
+
+
 @dataclass(frozen=True, slots=True)
 class Prompt:
     system: str
+    thinking: str
+    examples: list[dict[str, str]]
     lines: dict[str, str]
+
+    def opening(self, output: str) -> Opening:
+        """For a model with this `output`. One that is held to JSON cannot think aloud first."""
+        thinks = output == "prompt"
+        turns = []
+        for example in self.examples:
+            reply = example["reply"]
+            if thinks and example["thinking"]:
+                reply = f"<think>\n{example['thinking']}\n</think>\n{reply}"
+            turns += [Turn("user", example["task"]), Turn("assistant", reply)]
+        thinking = f"{self.thinking} " if thinks and self.thinking else ""
+        return Opening(self.system.replace("{thinking}", thinking), turns)
 
     def render(self, task: Task) -> str:
         line = self.lines
         text = []
         if task.instructions:
             text.append(line["instructions"].format(instructions=task.instructions.strip()))
+        text.append(line["rows"])
+        row = line["row"].format
+        amounts = _aligned([amount for _, _, amount, _ in task.rows])
+        text += [
+            row(label, _quoted(description), amount, _inert(unit))
+            for label, (_, description, _, unit), amount in zip(
+                LABELS, task.rows, amounts, strict=False
+            )
+        ]
+        if task.context.strip():
+            text.append(line["context"].format(context=_quoted(task.context)))
         if task.rate:
             text.append(line["operation_with_rate"].format_map(task.rate.model_dump()))
         else:
             text.append(line["operation"].format(operation=task.operation))
         if task.scope == "all":
             text.append(line["scope_all"])
-        text.append(line["rows"])
-        row = line["row"].format
-        text += [
-            row(label, _quoted(description), amount, _inert(unit))
-            for label, (_, description, amount, unit) in zip(LABELS, task.rows, strict=False)
-        ]
-        if task.context.strip():
-            text.append(line["context"].format(context=_quoted(task.context)))
         text.append(line["question"].format(question=_quoted(task.question)))
         return "\n".join(text)
-
-
-@cache
-def default_prompt() -> Prompt:
-    folder = files(__package__) / "prompts"
-    return Prompt(
-        (folder / "system.txt").read_text(encoding="utf-8").strip(),
-        tomllib.loads((folder / "task.toml").read_text(encoding="utf-8")),
-    )
 
 
 CANARY = Task(
@@ -123,3 +153,8 @@ CANARY = Task(
     question="What does the canary seed cost?",
 )
 """Asked, uncached, to tell a broken endpoint from a request that breaks it."""
+
+
+@cache
+def default_prompt() -> Prompt:
+    return Prompt(**tomllib.loads(BUILT_IN.read_text(encoding="utf-8")))

@@ -2,7 +2,6 @@
 
 import asyncio
 from decimal import Decimal
-from importlib.resources import files
 from typing import Any, Literal
 
 import orjson
@@ -10,8 +9,10 @@ from openai import AsyncOpenAI, DefaultAioHttpClient
 from pydantic import BaseModel
 
 from speed.peers.job import Judge
+from tallygate_worker.models.prompt import default_prompt
 
-_SYSTEM = files("tallygate_worker").joinpath("models/prompts/system.txt").read_text()
+_SYSTEM, _EXAMPLES = default_prompt().opening("schema")
+_OPENING = [{"role": role, "content": text} for role, text in [("system", _SYSTEM), *_EXAMPLES]]
 
 
 class Request(BaseModel):
@@ -54,7 +55,7 @@ def judge_with(config: dict[str, Any], read_rows: Any) -> Judge:
     async def ask(model: str, task: str) -> Claim:
         completion = await clients[model].chat.completions.create(
             model=model,
-            messages=[{"role": "system", "content": _SYSTEM}, {"role": "user", "content": task}],
+            messages=[*_OPENING, {"role": "user", "content": task}],
             response_format=_FORMAT,
             temperature=0,
         )

@@ -1,5 +1,6 @@
 """Adapters between a conversation and each provider's HTTP API."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tallygate_worker.models.providers.anthropic import Anthropic
@@ -7,7 +8,7 @@ from tallygate_worker.models.providers.chat import Chat
 from tallygate_worker.models.providers.gemini import Gemini
 from tallygate_worker.models.providers.ollama import Ollama
 from tallygate_worker.models.providers.openai import OpenAI
-from tallygate_worker.models.providers.wire import Adapter
+from tallygate_worker.models.providers.wire import Adapter, Turn
 from tallygate_worker.models.settings import Model
 
 __all__ = ["adapter_for"]
@@ -21,7 +22,12 @@ _BY_API: dict[str, type[Chat]] = {
 
 
 def adapter_for(
-    model: Model, *, api_key: str | None, system: str, schema: dict[str, Any]
+    model: Model,
+    *,
+    api_key: str | None,
+    system: str,
+    schema: dict[str, Any],
+    examples: Sequence[Turn] = (),
 ) -> Adapter:
     """The adapter for `model.api`. Build it once: it serialises all that calls have in common."""
-    return _BY_API[model.api](model, api_key, system, schema)
+    return _BY_API[model.api](model, api_key, system, schema, examples)

@@ -23,7 +23,12 @@ class Chat(ABC):
     own_headers: ClassVar[dict[str, str]] = {}
 
     def __init__(
-        self, model: Model, api_key: str | None, system: str, schema: dict[str, Any]
+        self,
+        model: Model,
+        api_key: str | None,
+        system: str,
+        schema: dict[str, Any],
+        examples: Sequence[Turn],
     ) -> None:
         self.model = model
         url = urlsplit(model.base_url)
@@ -36,6 +41,7 @@ class Chat(ABC):
         # The turns go last, so each body is these bytes, the call's own turns and a brace.
         request = self.request(system, schema)
         opening = request[self.turns_key] = request.pop(self.turns_key, [])
+        opening += [self.turn(role, text) for role, text in examples]
         self._head = exact_json.dumps(request).removesuffix(b"]}") + (b"," if opening else b"")
 
     @abstractmethod

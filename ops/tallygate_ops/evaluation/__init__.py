@@ -1,0 +1,1 @@
+"""`tallygate eval`: the production prompt, calls and gate over cases with known answers."""

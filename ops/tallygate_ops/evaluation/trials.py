@@ -1,0 +1,57 @@
+"""Put each case under its policy, and write the task that the models are shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tallygate import Request
+from tallygate.amounts import MAX_DIGITS
+from tallygate_ops.evaluation.cases import Case
+from tallygate_worker.errors import Stopped
+from tallygate_worker.gate.checks import permit, screen
+from tallygate_worker.gate.policy import Confidence, Policy
+from tallygate_worker.models.prompt import Prompt, Task
+
+_ANY_AMOUNT = (f"-{'9' * MAX_DIGITS}", "9" * MAX_DIGITS)
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    case: Case
+    policy: Policy
+    task: str | None
+    """`None` if the gate holds the case before any model call."""
+
+
+def open_policy(
+    request: Request, instructions: str = "", min_confidence: Confidence = "medium"
+) -> Policy:
+    """Allows this request, and any amount."""
+    return Policy(
+        instructions=instructions,
+        bounds={request.unit: _ANY_AMOUNT},
+        operations=[request.operation],
+        rates=[request.rate.percent] if request.rate else [],
+        min_confidence=min_confidence,
+    )
+
+
+def _policy(case: Case, policies: Mapping[str, Policy], default: str | None) -> Policy:
+    if (name := case.policy or default) is None:
+        return open_policy(case.request, case.instructions)
+    if name not in policies:
+        raise Stopped(
+            f"The case {case.case_id} needs the policy {name}, which is not in the configuration."
+        )
+    return policies[name]
+
+
+def plan(
+    cases: Sequence[Case], prompt: Prompt, policies: Mapping[str, Policy], default: str | None
+) -> list[Trial]:
+    trials = []
+    for case in cases:
+        policy = _policy(case, policies, default)
+        early = permit(case.request, policy) or screen(case.request, case.document)
+        task = Task.of(case.request, policy.instructions, case.document.rows)
+        trials.append(Trial(case, policy, None if early else prompt.render(task)))
+    return trials
