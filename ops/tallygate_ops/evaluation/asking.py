@@ -1,6 +1,7 @@
 """Ask both models whatever a recording still lacks, and save each reply as it arrives."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, NoReturn
 
@@ -12,6 +13,8 @@ from tallygate_worker.errors import Stopped
 from tallygate_worker.health import Health
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.settings import Model
+
+_SILENCE_S = 60
 
 Asking = tuple[str, int]
 """A task and its round."""
@@ -69,6 +72,7 @@ async def ask(
 ) -> None:
     """`wanted` has a list for each model. Neither waits for the other."""
     outages = _Outages(say)
+    answered: Counter[str] = Counter()
 
     async def work_through(asker: Asker, queue: Iterator[Asking]) -> None:
         for task, round in queue:
@@ -77,12 +81,22 @@ async def ask(
             file.write(reply.line())
             file.flush()
             recording.add(reply)
+            answered[reply.model] += 1
             advance()
+
+    async def report_silence(model: Model) -> NoReturn:
+        """An endpoint that hangs counts as down only after several timeouts."""
+        while True:
+            before = answered[model.name]
+            await anyio.sleep(_SILENCE_S)
+            if answered[model.name] == before:
+                say(f"No answer from {model.name} lately. Its timeout_s is {model.timeout_s:g}.")
 
     async def ask_one(asker: Asker, model: Model, askings: Sequence[Asking]) -> None:
         queue = iter(askings)
         async with asker.endpoint.caller, anyio.create_task_group() as serving:
             serving.start_soon(asker.endpoint.breaker.serve)
+            serving.start_soon(report_silence, model)
             async with anyio.create_task_group() as callers:
                 for _ in range(min(model.max_concurrency, len(askings))):
                     callers.start_soon(work_through, asker, queue)

@@ -36,6 +36,7 @@ def out_of_reach(config: Config) -> list[str]:
         "ids and metadata in events, and operators' notes, which are kept for ever",
         f"your own tables{f' (sources {sources})' if sources else ''}",
         "Postgres's backups and write-ahead log, and dead rows until they are vacuumed",
+        "cases that were exported with `export-approvals`, and the runs of `eval` over them",
         "whatever the model providers keep",
     ]
 
