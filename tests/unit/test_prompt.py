@@ -70,6 +70,7 @@ def test_only_a_model_that_is_free_to_think_aloud_is_asked_to():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("", "is empty"),
         ('sytem = "x"', "sytem: is not a known field"),
         ('lines.row = "{0}: {1} {3}"', r"row must be text with \{0\} \{1\} \{2\} \{3\}"),
         ('lines.question = "{question.__class__}"', "question must be text with"),

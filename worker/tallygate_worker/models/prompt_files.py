@@ -64,8 +64,10 @@ def load_prompt(path: Path | None) -> Prompt:
     """Raises `BadConfig`."""
     if path is None:
         return default_prompt()
+    if not (given := read_toml(path)):
+        raise BadConfig(f"{path} is empty. `tallygate prompt` prints a prompt to start from.")
     try:
-        checked = _PromptFile.model_validate(asdict(default_prompt()) | read_toml(path))
+        checked = _PromptFile.model_validate(asdict(default_prompt()) | given)
     except ValidationError as error:
         raise BadConfig(f"{path}: {describe(error)}") from None
     return Prompt(**checked.model_dump())
