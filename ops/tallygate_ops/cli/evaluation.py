@@ -54,9 +54,7 @@ def _local_models(running: ExitStack) -> list[Model]:
 @click.option("--local", is_flag=True, help="Ask the demo's two small models, on this machine.")
 @click.option("--repeat", type=click.IntRange(1, 100), help="Ask each case this many times.")
 @click.option("--replies", type=_PATH, metavar="RUN", help="Score a run's replies; ask no model.")
-@click.option(
-    "--baseline", type=_PATH, metavar="RUN", help="A run or report.json to compare with."
-)
+@click.option("--baseline", type=_PATH, metavar="RUN", help="A run or report.json to compare with.")
 @click.option(
     "--max-drop",
     type=click.FloatRange(0, 100),
