@@ -8,7 +8,8 @@ from tallygate.amounts import MAX_DIGITS
 from tallygate_ops.evaluation.cases import Case
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.checks import permit, screen
-from tallygate_worker.gate.policy import Confidence, Policy
+from tallygate_worker.gate.claims import Confidence
+from tallygate_worker.gate.policy import Policy
 from tallygate_worker.models.prompt import Prompt, Task
 
 _ANY_AMOUNT = (f"-{'9' * MAX_DIGITS}", "9" * MAX_DIGITS)
