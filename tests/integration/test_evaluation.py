@@ -234,7 +234,7 @@ def test_replies_are_scored_again_offline_under_todays_policy(bench):
 
     assert bench.report("--replies", "live") == live
     assert [each["outcomes"][0]["reason"] for each in narrow["cases"]] == [None, "out_of_bounds"]
-    assert "needs the policy gone" in (
+    assert "--policy: gone is not in the configuration" in (
         bench.run("--replies", "live", "--policy", "gone", status=1).stderr
     )
     bench.cases("a", case("b", context="Something new."))
@@ -285,3 +285,23 @@ def test_the_golden_set_reads_alike_however_it_was_saved(bench):
     assert read_cases(["."]) == golden
     kinds = Counter(each.kind for each in golden)
     assert kinds.keys() == {"normal", "boundary", "ambiguous", "misleading", "orders"}
+
+
+def test_a_folder_gives_its_json_files_too_and_row_ids_may_be_numbers(bench):
+    rows = [row | {"row_id": number} for number, row in enumerate(ROWS, 1)]
+    bench.cases("a")
+    numbered = case("b", rows=rows, answer={"value": "64.90", "rows": [1, 3]})
+    Path("more.JSON").write_text(json.dumps([numbered]))
+
+    first, second = read_cases(["."])
+
+    assert (first.case_id, second.case_id, second.answer.rows) == ("a", "b", ["1", "3"])
+
+
+def test_an_unknown_policy_is_named_with_its_line(bench):
+    bench.configure(policies={"refunds": {"bounds": {"USD": ["0", "70"]}}})
+    bench.cases("a", case("b", policy="refund"))
+
+    said = bench.run(status=1).stderr
+
+    assert "line 2: policy: refund is not in the configuration, which has refunds" in said

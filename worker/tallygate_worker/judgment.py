@@ -75,7 +75,7 @@ class Judge:
         self._ledger = ledger
         self._health = health
         self._turns = asyncio.Semaphore(config.worker.max_in_flight)
-        self._prompt = prompt = load_prompt(config.worker.prompt_file)
+        self.prompt = prompt = load_prompt(config.worker.prompt_file)
         self.askers = [Asker(model, prompt, health) for model in config.models]
         self._no_pipeline = Pipeline.of(config, prompt, None)
         self._pipelines = {
@@ -207,7 +207,7 @@ class Judge:
         keys = [[asker.cache_key(digest) for asker in self.askers] for digest in digests]
         await answers.forget(self._ledger, [cases[place].attempt for place in tasks], keys)
         cached = await answers.recall(self._ledger, keys)
-        texts = [self._prompt.render(task) for task in tasks.values()]
+        texts = [self.prompt.render(task) for task in tasks.values()]
         questions = dict(zip(tasks, zip(texts, keys, cached, strict=True), strict=True))
         return [questions.get(place) for place in range(len(cases))]
 

@@ -50,7 +50,8 @@ async def run_worker(config: Config) -> None:
         start_at_zero(config)
         stack.enter_context(traces(worker.judge))
         port = stack.enter_context(serve_monitoring(config.worker, health))
-        log.info("starting", worker=str(worker.id), http_port=port)
+        prompt = worker.judge.prompt.version()
+        log.info("starting", worker=str(worker.id), http_port=port, prompt=prompt)
         try:
             async with anyio.create_task_group() as background:
                 for loop in (*loops, worker.judging.serve, Gauges(config).serve):

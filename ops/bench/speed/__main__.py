@@ -1,4 +1,8 @@
-"""Run the named workloads, or all but `sweep`, and print each figure's median and range."""
+"""Run the named workloads, or all but `sweep`, and print each figure's median and range.
+
+docs/performance.md describes them. All together take about 40 minutes on 2 cores, and need the
+machine to themselves and 20 GB of temporary disk space. `sweep` tries each peer at four sizes.
+"""
 
 import statistics
 from collections import defaultdict
@@ -87,8 +91,20 @@ def _compare(medians: dict[str, Figures], chart: Path | None) -> None:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(_plan(0))))
-@click.option("--rounds", default=3, type=click.IntRange(1), help=f"But 1 for {', '.join(_ONCE)}.")
-@click.option("--backlog", default=1_000_000, type=click.IntRange(10_000), show_default=True)
+@click.option(
+    "--rounds",
+    default=3,
+    type=click.IntRange(1),
+    show_default=True,
+    help=f"Runs of each workload, except {', '.join(_ONCE)}.",
+)
+@click.option(
+    "--backlog",
+    default=1_000_000,
+    type=click.IntRange(10_000),
+    show_default=True,
+    help="Requests in `backlog`.",
+)
 @click.option("--chart", type=click.Path(path_type=Path), help="Draw the race in this SVG file.")
 def main(names: tuple[str, ...], rounds: int, backlog: int, chart: Path | None) -> None:
     plan = _plan(backlog)

@@ -105,8 +105,8 @@ def evaluate(
         raise click.UsageError("--max-drop needs a number, and --baseline.")
     configure_logs("error")
     with stack_errors(), ExitStack() as running:
-        cases = read_cases(names)
         config = _config(required=not (replies or local))
+        cases = read_cases(names, config.policies)
         recording = replies and read_recording(runs.file_of(replies, runs.REPLIES))
         prompt = (
             recording.setup.prompt

@@ -1,13 +1,13 @@
 """Cases: a question, its rows and the right answer. One JSON object each."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from tallygate import Request, exact_json
 from tallygate.amounts import Amount, plain, shortest
@@ -18,6 +18,7 @@ from tallygate_ops.request_files import NotJson, entries
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.checks import recompute
 from tallygate_worker.gate.documents import Document, check_document
+from tallygate_worker.gate.verdicts import listed
 
 GOLDEN = Path(__file__).with_name("golden.jsonl")
 MAX_CASES = 100_000
@@ -25,6 +26,10 @@ ASKED = frozenset(Request.model_fields) - {"request_id", "policy", "document_id"
 """The fields that a case shares with a request."""
 
 _MOST_FAULTS = 20
+_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+# A source's line numbers become text, so a case may give them as they are.
+_RowId = Annotated[str, BeforeValidator(lambda given: str(given) if type(given) is int else given)]
 
 
 class _Strict(BaseModel):
@@ -32,7 +37,7 @@ class _Strict(BaseModel):
 
 
 class _Row(_Strict):
-    row_id: str
+    row_id: _RowId
     description: str
     amount: Amount
     unit: str
@@ -40,8 +45,8 @@ class _Row(_Strict):
 
 class KnownAnswer(_Strict):
     value: Amount
-    rows: list[str] | None = None
-    minus_rows: list[str] = []
+    rows: list[_RowId] | None = None
+    minus_rows: list[_RowId] = []
 
 
 class _Written(_Strict):
@@ -156,11 +161,16 @@ def _files(name: str) -> list[Path]:
         if path.exists():
             raise Stopped(f"`golden` is the built-in set, {GOLDEN}. Name that, or ./golden.")
         return [GOLDEN]
-    return (sorted(path.glob("*.jsonl")) if path.is_dir() else []) or [path]
+    found = (file for file in path.glob("*") if file.suffix.lower() in _SUFFIXES)
+    return sorted(found) or [path]
 
 
-def read_cases(names: Sequence[str]) -> list[Case]:
-    """From files, folders of .jsonl files, or `golden`. Raises `Stopped` with the faults."""
+def unknown_policy(name: str, policies: Collection[str]) -> str:
+    return f"{name} is not in the configuration, which has {listed(policies)}"
+
+
+def read_cases(names: Sequence[str], policies: Collection[str] = ()) -> list[Case]:
+    """From files, folders of them, or `golden`. Raises `Stopped` with the faults."""
     cases: list[Case] = []
     places: dict[str, str] = {}
     faults: list[str] = []
@@ -169,6 +179,8 @@ def read_cases(names: Sequence[str]) -> list[Case]:
         for place, case in _read_file(path):
             if isinstance(case, str):
                 faults.append(f"{place}: {case}")
+            elif case.policy and case.policy not in policies:
+                faults.append(f"{place}: policy: {unknown_policy(case.policy, policies)}")
             elif first := places.get(case.case_id):
                 faults.append(f"{place}: case_id: {case.case_id} is also at {first}")
             else:

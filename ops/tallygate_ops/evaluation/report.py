@@ -182,5 +182,5 @@ class Report(BaseModel):
             ("A right accept from other rows", f"{self.right_by_other_rows:,}"),
         ]
         if self.same_branch:
-            rows.append(("The same branch in every round", self.same_branch))
+            rows.append((f"The same outcome all {self.repeat} times", self.same_branch))
         return rows

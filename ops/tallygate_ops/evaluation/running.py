@@ -58,7 +58,13 @@ class Run:
             )
             with (folder / runs.REPLIES).open("ab") as file, progress(saved, total) as advance:
                 job = partial(ask, patience_s=patience_s, say=self.say, advance=advance)
-                uvloop.run(job(models, wanted, recording, file))
+                try:
+                    uvloop.run(job(models, wanted, recording, file))
+                except KeyboardInterrupt:
+                    self.say(
+                        f"{len(recording.replies):,} replies are saved. Run it again to resume."
+                    )
+                    raise
             return self._finish(recording, folder), folder
 
     def recorded(self, recording: Recording) -> tuple[Report, Path]:

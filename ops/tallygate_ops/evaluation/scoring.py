@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from decimal import Decimal
 from math import ceil
 
-import orjson
-
 from tallygate.amounts import shortest
 from tallygate_ops.evaluation.layers import Judged, judge, layer_names
 from tallygate_ops.evaluation.recording import Recording, Reply, digest
@@ -162,7 +160,7 @@ def score(cases: list[Rounds], recording: Recording) -> Report:
     steady = sum(len({judged.branch() for judged in rounds}) == 1 for rounds in cases)
     return Report(
         asked_at=setup.started_at,
-        prompt=digest(orjson.dumps(setup.prompt, option=orjson.OPT_SORT_KEYS).decode())[:12],
+        prompt=setup.prompt.version(),
         repeat=setup.repeat,
         groups=_groups(cases, [model.name for model in models]),
         holds={

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tallygate import Request
 from tallygate.amounts import MAX_DIGITS
-from tallygate_ops.evaluation.cases import Case
+from tallygate_ops.evaluation.cases import Case, unknown_policy
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.checks import permit, screen
 from tallygate_worker.gate.claims import Confidence
@@ -37,18 +37,16 @@ def open_policy(
 
 
 def _policy(case: Case, policies: Mapping[str, Policy], default: str | None) -> Policy:
-    if (name := case.policy or default) is None:
+    if not (name := case.policy or default):
         return open_policy(case.request, case.instructions)
-    if name not in policies:
-        raise Stopped(
-            f"The case {case.case_id} needs the policy {name}, which is not in the configuration."
-        )
     return policies[name]
 
 
 def plan(
     cases: Sequence[Case], prompt: Prompt, policies: Mapping[str, Policy], default: str | None
 ) -> list[Trial]:
+    if default and default not in policies:
+        raise Stopped(f"--policy: {unknown_policy(default, policies)}.")
     trials = []
     for case in cases:
         policy = _policy(case, policies, default)

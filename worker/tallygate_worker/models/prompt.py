@@ -105,6 +105,10 @@ class Prompt:
     examples: list[dict[str, str]]
     lines: dict[str, str]
 
+    def version(self) -> str:
+        """What `eval` prints and a worker logs, so that the two can be compared."""
+        return hashlib.sha256(orjson.dumps(self, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+
     def opening(self, output: str) -> Opening:
         """For a model with this `output`. One that is held to JSON cannot think aloud first."""
         thinks = output == "prompt"
