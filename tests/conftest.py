@@ -3,6 +3,7 @@
 To reuse a running `tallygate dev`, set TEST_STACK to the path of its tallygate.toml.
 """
 
+import logging
 import os
 import tempfile
 import tomllib
@@ -10,10 +11,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from harness.deployment import Deployment
 from tallygate_ops.stack import local_stack
+from tallygate_worker.logs import log
 
 settings.register_profile(
     "seeded",
@@ -56,6 +59,16 @@ def pytest_configure():
 def pytest_configure_node(node):
     """With pytest-xdist the controller runs the services, and its processes share them."""
     node.workerinput["services"] = services_of(node.config)
+
+
+@pytest.fixture(autouse=True)
+def logging_as_it_was():
+    """A command that a test calls in this process sets up logging for the whole of it."""
+    handlers = logging.root.handlers.copy()
+    yield
+    logging.root.handlers = handlers
+    structlog.reset_defaults()
+    vars(log).pop("bind", None)  # where it keeps the logger of its first use
 
 
 @pytest.fixture(scope="session")
