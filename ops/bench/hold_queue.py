@@ -1,4 +1,4 @@
-"""Measure the hold queue at full size. docs/operations.md has the commands and the figures.
+"""Measure the hold queue at full size. docs/performance.md has the commands and the figures.
 
 Needs the test tools, and TEST_STACK set to the tallygate.toml of a running `tallygate dev`.
 """
