@@ -27,6 +27,8 @@ LEASE_S = 10
 _SHORTEST_POLL_S = 0.01
 _LONGEST_POLL_S = 0.25
 _GRACE_POLL_S = 0.5
+# Those that start together stay together, and a live request waits for each batch that it meets.
+_REPLAYS_AT_ONCE = 4
 _AFTER_AN_OUTAGE_S = 2
 _AFTER_AN_ERROR_S = 30
 _decisions = cache(metrics.DECISIONS.labels)
@@ -105,7 +107,7 @@ class Judging:
         share = max(1, self._settings.max_in_flight // 4) - self._replays
         paces = [asker.endpoint.pace for asker in self._judge.askers]
         shares = [pace.room_for_replays(time.monotonic(), self._replays) for pace in paces]
-        return max(0, min(share, *shares))
+        return max(0, min(share, _REPLAYS_AT_ONCE, *shares))
 
     async def _claim(self, most: int, *, live: bool) -> int:
         claims = await self._ledger.fetch("claim", self.worker_id, LEASE_S, live, most)
