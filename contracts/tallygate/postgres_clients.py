@@ -1,5 +1,6 @@
 """Connect to Postgres, directly or through a pooler."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import asyncpg
@@ -15,7 +16,7 @@ FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Inte
 """All that a call to Postgres can raise when the server is down or refuses it."""
 
 _CONNECT_TIMEOUT_S = 5
-_BACKEND_PID = tallygate_sql.queries("")["backend_pid"]
+_QUERIES = tallygate_sql.queries("")
 
 
 class BadDsn(ValueError):
@@ -23,34 +24,43 @@ class BadDsn(ValueError):
 
 
 class Connector:
-    """`options` go to `asyncpg.connect`."""
+    """`options` go to `asyncpg.connect`. The settings in `session` hold only unless `pooled`: a
+    pooler would hand them on to its other clients.
+    """
 
-    def __init__(self, dsn: str, **options: Any) -> None:
+    def __init__(self, dsn: str, session: Mapping[str, str] = {}, **options: Any) -> None:
         self._dsn = dsn
+        self._session = session
         self._options: dict[str, Any] = options | {"timeout": _CONNECT_TIMEOUT_S}
-        self._pooled = False
+        self.pooled = False
 
     async def connect(self) -> Connection:
-        if not self._pooled:
+        if not self.pooled:
             connection = await self._connect(statement_cache_size=100)
             try:
-                statement = await connection.prepare(
-                    _BACKEND_PID, name="", timeout=_CONNECT_TIMEOUT_S
-                )
-                direct = (
-                    await statement.fetchval(timeout=_CONNECT_TIMEOUT_S)
-                    == connection.get_server_pid()
-                )
+                direct = await self._set_up(connection)
             except BaseException:
                 connection.terminate()
                 raise
             if direct:
                 return connection
             connection.terminate()
-            self._pooled = True
+            self.pooled = True
         # A pooler such as PgBouncer makes up the process id that it announces. Behind one, a named
         # statement could turn out to be another client's, so none is kept.
         return await self._connect(statement_cache_size=0)
+
+    async def _set_up(self, connection: Connection) -> bool:
+        """Gives whether the connection is direct."""
+        statement = await connection.prepare(
+            _QUERIES["set_up_session"], name="", timeout=_CONNECT_TIMEOUT_S
+        )
+        settings = list(self._session), list(self._session.values())
+        return bool(
+            await statement.fetch(
+                connection.get_server_pid(), *settings, timeout=_CONNECT_TIMEOUT_S
+            )
+        )
 
     async def _connect(self, **options: Any) -> Connection:
         try:

@@ -37,7 +37,8 @@ def _fail(members: Sequence[tuple[Any, ...]], error: Exception) -> None:
 
 class Batcher(Generic[Item, Result]):
     """Runs one batch at a time. Whatever is submitted meanwhile forms the next, so an item is
-    never answered by a statement that began before it was submitted. When idle, it starts at once.
+    never answered by a statement that began before it was submitted. When idle, it starts at once,
+    or, with `linger_s`, after that long or at the next `flush`.
 
     `NobodyAtFault` fails every item that is waiting. After any other error the batch is halved
     until the member at fault is alone, and only it fails.
@@ -48,32 +49,45 @@ class Batcher(Generic[Item, Result]):
         run: Callable[[list[Item]], Awaitable[Sequence[Result]]],
         *,
         limit: Callable[[], int] = lambda: 500,
+        linger_s: float = 0,
     ) -> None:
+        self._linger_s = linger_s
+        self._lingering: asyncio.TimerHandle | None = None
         self._limit = limit
         self._run = run
         self._waiting: deque[tuple[Item, asyncio.Future[Result], int]] = deque()
-        self._submitted = asyncio.Event()
+        self._due = asyncio.Event()
 
     def submit(self, item: Item, characters: int = 0) -> asyncio.Future[Result]:
         """`characters` is roughly how much text the item adds to a statement."""
-        result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        result: asyncio.Future[Result] = asyncio.Future()
         self._waiting.append((item, result, characters))
-        self._submitted.set()
+        if len(self._waiting) == 1:
+            if self._linger_s:
+                self._lingering = result.get_loop().call_later(self._linger_s, self.flush)
+            else:
+                self.flush()
         return result
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._due.set()
+        if self._lingering:
+            self._lingering.cancel()
 
     async def serve(self) -> NoReturn:
         while True:
-            await self._submitted.wait()
-            self._submitted.clear()
-            while self._waiting:
-                try:
-                    await self._settle(batch := self._take())
-                except NobodyAtFault as error:
-                    # It may have taken a whole timeout. Those behind must not wait one out each.
-                    _fail([*batch, *self._waiting], error)
-                    self._waiting.clear()
-                if len(self._waiting) < len(batch):
-                    await let_work_gather(len(batch))
+            await self._due.wait()
+            batch = self._take()
+            try:
+                await self._settle(batch)
+            except NobodyAtFault as error:
+                # It may have taken a whole timeout. Those behind must not wait one out each.
+                _fail([*batch, *self._waiting], error)
+                self._waiting.clear()
+                self._due.clear()
+            if not self._linger_s and len(self._waiting) < len(batch):
+                await let_work_gather(len(batch))
 
     def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         batch: list[tuple[Item, asyncio.Future[Result]]] = []
@@ -82,6 +96,8 @@ class Batcher(Generic[Item, Result]):
             item, result, characters = self._waiting.popleft()
             batch.append((item, result))
             size += characters
+        if not self._waiting:
+            self._due.clear()
         return batch
 
     async def _settle(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:

@@ -5,7 +5,7 @@ runs for all of them before the next starts, which the interpreter does nearly t
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,6 @@ from tallygate_worker.gate import checks
 from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.documents import Document
-from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import Hold, Verdict
 from tallygate_worker.health import Health
 from tallygate_worker.ledger import answers, decisions
@@ -36,6 +35,8 @@ Outcome = Accepted | Held | Rejected | None
 Loop = Callable[[], Coroutine[Any, Any, NoReturn]]
 
 _PROBE_EVERY_S = 1
+# Nothing waits for the faster model's answer, so it shares a commit with those that are waited for.
+_REMEMBER_WITHIN_S = 0.05
 
 
 class NotYet(Exception):
@@ -49,11 +50,12 @@ class NotYet(Exception):
 class _Case:
     attempt: Attempt
     pipeline: Pipeline
-    policy: Policy | None
     evidence: Evidence
     early_hold: Hold | None
     """Why no model is asked."""
     characters: int = 0
+    answers: Sequence[asyncio.Future[Answer]] = ()
+    """Each gives the answer that counts, once the ledger has its calls."""
 
 
 _Question = tuple[str, list[bytes], list[Answer | None]]
@@ -85,7 +87,10 @@ class Judge:
             name: self._desk(SourceReader(config, name))
             for name in {policy.source for policy in config.policies.values()}
         }
-        self._remembering = Batcher(partial(answers.remember, ledger, config.worker.cache_ttl_s))
+        self._remembering = Batcher(
+            partial(answers.remember, ledger, config.worker.cache_ttl_s),
+            linger_s=_REMEMBER_WITHIN_S,
+        )
         self._holding = Batcher(self._record)
 
     def _desk(self, source: SourceReader) -> _Desk:
@@ -141,14 +146,14 @@ class Judge:
         pipeline = self.pipeline(attempt.request.policy)
         policy = pipeline.policy
         hold = checks.permit(attempt.request, policy)
-        case = _Case(attempt, pipeline, policy, Evidence(Document()), hold)
+        case = _Case(attempt, pipeline, Evidence(Document()), hold)
         if policy and not hold:
             desk = self._desks[policy.source]
             if desk.down.is_set():
                 raise NotYet(outage=True)
             try:
                 if question := await desk.opening.submit(case):
-                    case.evidence.answers = await self._ask(attempt, *question)
+                    case.answers = await self._ask(attempt, *question)
                     while True:
                         with suppress(RowsSpent):  # The next try sees which request took them.
                             return await desk.closing.submit(case, case.characters)
@@ -163,17 +168,15 @@ class Judge:
 
     async def _ask(
         self, attempt: Attempt, text: str, keys: list[bytes], cached: list[Answer | None]
-    ) -> list[Answer]:
-        """Gives the answers that count, once the ledger has the calls."""
+    ) -> Sequence[asyncio.Future[Answer]]:
         await self._turns.acquire()
         one, other = map(partial(self._answer, attempt, text), self.askers, keys, cached)
         beside = asyncio.create_task(other)  # A task group would cost several times as much.
         try:
-            first, second = await one, await beside
+            return await one, await beside
         finally:
             beside.cancel()
             self._turns.release()
-        return [await first, await second]
 
     async def _answer(
         self, attempt: Attempt, text: str, asker: Asker, key: bytes, cached: Answer | None
@@ -200,8 +203,8 @@ class Judge:
             # A row is in the evidence, in both claims, in the event and among the spent rows.
             case.characters = sum([len(row[1]) + 200 for row in document.rows])
             case.early_hold = checks.screen(request, document)
-            if case.policy and not case.early_hold:
-                tasks[place] = Task.of(request, case.policy.instructions, document.rows)
+            if (policy := case.pipeline.policy) and not case.early_hold:
+                tasks[place] = Task.of(request, policy.instructions, document.rows)
 
         digests = [task.digest() for task in tasks.values()]
         keys = [[asker.cache_key(digest) for asker in self.askers] for digest in digests]
@@ -213,16 +216,20 @@ class Judge:
 
     async def _close(self, source: SourceReader, cases: list[_Case]) -> list[Outcome]:
         """Read each document again, and which of its rows have paid. Then decide."""
+        self._remembering.flush()
         requests = [case.attempt.request for case in cases]
         shown = [case.evidence.document for case in cases]
         fresh = await source.read([request.document_id for request in requests], shown)
         once = [
-            case.attempt.request for case in cases if case.policy and case.policy.rows == "once"
+            case.attempt.request
+            for case in cases
+            if (policy := case.pipeline.policy) and policy.rows == "once"
         ]
         spent = await decisions.read_spent(self._ledger, once)
         for case, request, before, now in zip(cases, requests, shown, fresh, strict=True):
             case.evidence.changed = None if now is before or now == before else now
             case.evidence.spent = spent.get((request.document_id, request.policy), {})
+            case.evidence.answers = [await answer for answer in case.answers]
         return await self._record(cases)
 
     async def _record(self, cases: list[_Case]) -> list[Outcome]:
@@ -237,13 +244,13 @@ class Judge:
             verdict,
             prefix=self._prefix,
             pipeline_version=case.pipeline.version,
-            final=checks.is_rejected(verdict, case.policy),
+            final=checks.is_rejected(verdict, case.pipeline.policy),
         )
-        return Decision(event, case.attempt.traceparent, case.evidence, case.policy)
+        return Decision(event, case.attempt.traceparent, case.evidence, case.pipeline.policy)
 
 
 def _verdict(case: _Case) -> Verdict:
     if case.early_hold:
         return case.early_hold
-    assert case.policy is not None
-    return checks.decide(case.attempt.request, case.policy, case.evidence)
+    assert case.pipeline.policy is not None
+    return checks.decide(case.attempt.request, case.pipeline.policy, case.evidence)

@@ -1,6 +1,6 @@
 """Connections to Postgres, for the ledger and for sources."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Self
 
@@ -35,10 +35,12 @@ class Connections:
         *,
         timeout_s: float | None,
         application: str = "tallygate",
+        session: Mapping[str, str] = {},
     ) -> None:
         self._idle: list[Connection] = []
         self._connector = Connector(
             dsn.get_secret_value(),
+            session,
             command_timeout=timeout_s,
             max_cached_statement_lifetime=_PLAN_LIFETIME_S,
             server_settings={"application_name": application},

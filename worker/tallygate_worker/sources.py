@@ -1,7 +1,8 @@
 """Read documents from a source: the default table, or a query on the user's own."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from itertools import zip_longest
 from typing import Any
 
@@ -44,9 +45,11 @@ class SourceReader(Connections):
     def __init__(self, config: Config, name: str | None) -> None:
         queries = tallygate_sql.queries(config.postgres.schema_name)
         source = Source(query=queries["default_source"]) if name is None else config.sources[name]
+        timeout_ms = str(int(source.timeout_s * 1000) or 1)
         super().__init__(
             source.dsn or config.postgres.dsn,
             timeout_s=source.timeout_s + 5,
+            session={"default_transaction_read_only": "on", "statement_timeout": timeout_ms},
         )
         self.name = name or "source_rows"
         self.limit = _MOST_DOCUMENTS
@@ -57,18 +60,26 @@ class SourceReader(Connections):
             .replace("{exact_types}", ",".join(_EXACT_TYPES))
             .replace("{query}", self._own_query)
         )
-        self._begin = queries["begin_source"].format(milliseconds=int(source.timeout_s * 1000) or 1)
+        self._begin = queries["begin_source"].format(milliseconds=timeout_ms)
         self._end = queries["end_source"]
         self._id_type: str | None = None
+
+    @asynccontextmanager
+    async def _reading(self) -> AsyncIterator[Connection]:
+        """Behind a pooler the session has no settings, which costs two more round trips."""
+        async with self.lend() as connection:
+            if pooled := self._connector.pooled:
+                await connection.execute(self._begin)
+            yield connection
+            if pooled:
+                await connection.execute(self._end)
 
     async def inexact_amount_type(self) -> str | None:
         """Needs no rows, so it can be asked before any request is held for it."""
         try:
-            async with self.lend() as connection:
-                await connection.execute(self._begin)
+            async with self._reading() as connection:
                 statement = await connection.prepare(self._own_query, name="")
                 types = {column.name: column.type.name for column in statement.get_attributes()}
-                await connection.execute(self._end)
         except FAILURES as error:
             raise SourceUnavailable(cause_of(error)) from None
         kind = types.get("amount", "numeric")
@@ -94,18 +105,14 @@ class SourceReader(Connections):
         return documents
 
     async def _read_batch(self, document_ids: list[str]) -> list[_Rows | Document]:
+        fault = None
         try:
-            async with self.lend() as connection:
-                await connection.execute(self._begin)
+            async with self._reading() as connection:
                 try:
                     records = await self._fetch(connection, document_ids)
                 except (asyncpg.DataError, asyncpg.CardinalityViolationError) as error:
                     # The message could quote a value. The connection is still good.
-                    await connection.execute(self._end)
-                    fault: str | None = type(error).__name__
-                else:
-                    await connection.execute(self._end)
-                    fault = None
+                    fault = type(error).__name__
         except (*FAILURES, BadConfig) as error:
             self._id_type = None
             if isinstance(error, asyncpg.QueryCanceledError):

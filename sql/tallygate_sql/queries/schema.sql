@@ -43,5 +43,8 @@ with stopped as materialized (
 )
 select pid from ours where pg_terminate_backend(pid);
 
--- name: backend_pid
-select pg_backend_pid();
+-- name: set_up_session
+-- If this is the process $1, and no pooler stands between: sets each of $2 to $3, and returns a row.
+select array(select set_config(name, value, false)
+             from unnest($2::text[], $3::text[]) as setting (name, value))
+where pg_backend_pid() = $1::bigint;

@@ -39,7 +39,8 @@ async def forget(ledger: Ledger, attempts: list[Attempt], keys: list[list[bytes]
 
 
 async def recall(ledger: Ledger, wanted: list[list[bytes]]) -> list[list[Answer | None]]:
-    found = await _by_key(ledger, "recall_answers", [key for keys in wanted for key in keys])
+    every = [key for keys in wanted for key in keys]
+    found = await _by_key(ledger, "recall_answers", every) if every else {}
     return [[found.get(key) for key in keys] for keys in wanted]
 
 

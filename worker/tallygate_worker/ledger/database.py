@@ -48,6 +48,8 @@ class Ledger(Connections):
             settings.dsn,
             timeout_s=None,
             application=WORKER_APPLICATION if health else "tallygate",
+            # Planning a worker's statement afresh costs more than running it for a few requests.
+            session={"plan_cache_mode": "force_generic_plan"} if health else {},
         )
         self.schema = settings.schema_name
         self.queries = tallygate_sql.queries(self.schema)
