@@ -361,6 +361,12 @@ def test_erasure_leaves_no_text_and_a_resend_is_still_a_duplicate(deployment, de
     refused = deployment.run("erase", "--document", document_id, status=1)
     assert f"--reject-holds, and erase again: {request_id}" in refused.stderr
     assert tables_with(deployment, "Quillon") == everywhere
+    for table in everywhere:
+        deployment.sql(f"analyze {table}")
+    sampled = "select attname from pg_stats where schemaname = current_schema"
+    assert {"body", "evidence", "calls", "answer", "description", "policy"} & {
+        row["attname"] for row in deployment.sql(sampled)
+    } == {"policy"}
 
     done = deployment.run("erase", "--document", document_id, "--reject-holds", "--note", "Asked.")
 

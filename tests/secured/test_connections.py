@@ -24,10 +24,13 @@ from confluent_kafka.admin import (
 from cryptography.hazmat.primitives import serialization as s
 
 import tallygate
+import tallygate_sql
 from harness.deployment import Deployment, eventually
 from harness.endpoints import Endpoint
 from tallygate_ops.stack import run_kafka, run_postgres, spawn
 from tallygate_ops.stack.ports import free_port
+from tallygate_worker.config import Source
+from tallygate_worker.sources import SourceReader, SourceUnavailable
 
 PASSWORD = "kafka-secret-4711"
 SECURITY = "org.apache.kafka.common.security"
@@ -208,7 +211,19 @@ def test_workers_and_commands_run_through_pgbouncer_in_transaction_mode(services
         waits = [entry for worker in workers for entry in worker.logs("waiting")]
         assert [entry for entry in waits if not entry["service"].startswith("kafka")] == []
 
+        async def read_writing_source():
+            query = f"select *, nextval('{deployment.name}.counter') from ({default}) rows"
+            config = deployment.config.model_copy(update={"sources": {"s": Source(query=query)}})
+            async with SourceReader(config, "s") as source:
+                await source.read([held["document_id"]])
+
+        default = tallygate_sql.queries(deployment.name)["default_source"]
+        deployment.sql("create sequence counter")
+        with pytest.raises(SourceUnavailable, match="read-only transaction"):
+            asyncio.run(read_writing_source())
+
         async def read_one(connection, event):
+            assert await connection.fetchval("show plan_cache_mode") == "auto"
             assert await connection.fetchval("select $1::numeric", event.amount) == event.amount
 
         options = {"kafka": deployment.config.kafka, "dsn": deployment.settings["postgres"]["dsn"]}

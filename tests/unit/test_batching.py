@@ -34,6 +34,26 @@ def test_a_batch_is_limited_by_count_and_by_size():
     assert run(range(3), characters=5_000_000)[1] == [[0, 1], [2]]
 
 
+def test_a_lingering_batch_starts_when_flushed_or_when_its_time_is_up():
+    assert run(range(3), linger_s=0.01) == ([0, 2, 4], [[0, 1, 2]])
+
+    async def echo(batch):
+        return [batch] * len(batch)
+
+    async def job():
+        batcher = Batcher(echo, linger_s=3600)
+        serving = asyncio.create_task(batcher.serve())
+        batcher.flush()
+        first = batcher.submit(1)
+        await asyncio.sleep(0.01)
+        batcher.submit(2)
+        batcher.flush()
+        assert await asyncio.wait_for(first, 10) == [1, 2]
+        serving.cancel()
+
+    asyncio.run(job())
+
+
 def test_only_the_member_at_fault_fails():
     results, batches = run(range(64))
 

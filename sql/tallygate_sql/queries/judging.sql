@@ -34,7 +34,7 @@ where ctid = any(array(
 update {schema}.pending
 set worker = null, ready_at = now() + make_interval(secs => given.delay_s)
 from unnest($2::text[], $3::float8[]) as given (request_id, delay_s)
-where pending.request_id = given.request_id and worker = $1;
+where pending.request_id = any($2) and pending.request_id = given.request_id and worker = $1;
 
 -- name: park
 -- The lock makes a resume wait for this statement, and then see the rows that it parked.
@@ -46,7 +46,7 @@ set worker = null,
     ready_at = case when given.policy in (select policy from paused) then 'infinity'
                     else now() + interval '0.5 seconds' end
 from unnest($2::text[], $3::text[]) as given (request_id, policy)
-where pending.request_id = given.request_id and worker = $1;
+where pending.request_id = any($2) and pending.request_id = given.request_id and worker = $1;
 
 -- name: heartbeat
 -- Returns how many requests the other live workers would take, and the paused policies.

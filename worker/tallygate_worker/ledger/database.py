@@ -18,6 +18,15 @@ from tallygate_worker.postgres import FAILURES, Connections, cause_of
 _FIRST_TIMEOUT_S = 5
 _LONGEST_TIMEOUT_S = 60
 WORKER_APPLICATION = "tallygate worker"
+_WORKER_SESSION = {
+    # Planning a statement afresh costs more than running it for a few requests.
+    "plan_cache_mode": "force_generic_plan",
+    # Such a plan takes each array to hold ten items and each queue to be short. Joins must stay
+    # linear for a thousand, and a queue be read in the order of its index.
+    "enable_nestloop": "off",
+    "enable_bitmapscan": "off",
+    "jit": "off",  # A loop that cannot be avoided now looks dear enough to compile.
+}
 _ABOUT_THE_DATA = (
     asyncpg.DataError,
     asyncpg.IntegrityConstraintViolationError,
@@ -48,8 +57,7 @@ class Ledger(Connections):
             settings.dsn,
             timeout_s=None,
             application=WORKER_APPLICATION if health else "tallygate",
-            # Planning a worker's statement afresh costs more than running it for a few requests.
-            session={"plan_cache_mode": "force_generic_plan"} if health else {},
+            session=_WORKER_SESSION if health else {},
         )
         self.schema = settings.schema_name
         self.queries = tallygate_sql.queries(self.schema)

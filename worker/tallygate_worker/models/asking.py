@@ -26,16 +26,17 @@ class Asker:
         self._lines = prompt.lines
         self._settings = hashlib.sha256(
             exact_json.dumps((model.identity(), asdict(prompt), SCHEMA), sort_keys=True)
-        ).digest()
+        ).digest()[:8]
 
     def cache_key(self, task_digest: bytes) -> bytes:
-        return hashlib.sha256(self._settings + task_digest).digest()
+        """The task comes first, so that both models' answers share a page of the index."""
+        return task_digest[:24] + self._settings
 
     async def ask(self, task: str, request_id: str) -> tuple[Answer, list[Call]]:
         calls: list[Call] = []
         turns = [Turn("user", task)]
         # A hash, so that the provider learns nothing from the id.
-        stem = hashlib.sha256(f"{self.name}\n{request_id}".encode()).hexdigest()[:32]
+        stem = hashlib.blake2s(f"{self.name}\n{request_id}".encode()).hexdigest()[:32]
         for repairs in range(self._repair_turns + 1):
             if repairs:
                 metrics.REPAIRS.labels(self.name).inc()

@@ -9,6 +9,7 @@ import hashlib
 import re
 import tomllib
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -35,13 +36,15 @@ def _inert(text: str) -> str:
     return text
 
 
-def _quoted(text: str) -> str:
-    return _inert(orjson.dumps(text).decode())
+def _quoted(*texts: str) -> list[str]:
+    """One call for all is several times faster. Indented, JSON has one string to a line."""
+    lines = orjson.dumps(texts, option=orjson.OPT_INDENT_2)[4:-2].decode()
+    return _inert(lines).split(",\n  ")
 
 
-def _tidy(text: str) -> str:
+def _tidy(*texts: str) -> list[str]:
     """White space and NFC only. Lower-casing or NFKC would change units and numbers."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return [" ".join(unicodedata.normalize("NFC", text).split()) for text in texts]
 
 
 @dataclass(slots=True)
@@ -68,19 +71,19 @@ class Task:
 
     def digest(self) -> bytes:
         """Equal for two tasks only if a model would be shown the same things."""
+        _, descriptions, amounts, units = zip(*self.rows, strict=True)
         shown = (
-            _tidy(self.instructions),
+            _tidy(self.instructions, self.context, self.question, *descriptions),
+            amounts,
+            units,
             self.operation,
             self.rate and self.rate.model_dump(),
             self.scope,
-            [(_tidy(description), amount, unit) for _, description, amount, unit in self.rows],
-            _tidy(self.context),
-            _tidy(self.question),
         )
         return hashlib.sha256(orjson.dumps(shown)).digest()
 
 
-def _aligned(amounts: list[str]) -> list[str]:
+def _aligned(amounts: Sequence[str]) -> Sequence[str]:
     """Small models add 143.4 to 130.19 less well than 143.40. The gate compares them as numbers."""
     places = [len(amount.partition(".")[2]) for amount in amounts]
     if max(places, default=0) != 2 or min(places) == 2 or max(map(len, amounts)) > MAX_DIGITS - 2:
@@ -127,23 +130,19 @@ class Prompt:
         if task.instructions:
             text.append(line["instructions"].format(instructions=task.instructions.strip()))
         text.append(line["rows"])
-        row = line["row"].format
-        amounts = _aligned([amount for _, _, amount, _ in task.rows])
-        text += [
-            row(label, _quoted(description), amount, _inert(unit))
-            for label, (_, description, _, unit), amount in zip(
-                LABELS, task.rows, amounts, strict=False
-            )
-        ]
+        _, descriptions, amounts, units = zip(*task.rows, strict=True)
+        context, question, *quoted = _quoted(task.context, task.question, *descriptions)
+        units_shown = _inert("\n".join(units)).split("\n")  # A unit is one line.
+        text += map(line["row"].format, LABELS, quoted, _aligned(amounts), units_shown)
         if task.context.strip():
-            text.append(line["context"].format(context=_quoted(task.context)))
+            text.append(line["context"].format(context=context))
         if task.rate:
             text.append(line["operation_with_rate"].format_map(task.rate.model_dump()))
         else:
             text.append(line["operation"].format(operation=task.operation))
         if task.scope == "all":
             text.append(line["scope_all"])
-        text.append(line["question"].format(question=_quoted(task.question)))
+        text.append(line["question"].format(question=question))
         return "\n".join(text)
 
 
