@@ -27,6 +27,10 @@ _CONTROLLER = "CONTROLLER"
 _JVM_OPTIONS = (
     "-Xms256m",
     "-Xmx1g",
+    # It shares a few cores with everything else, and the optimising compiler would take half of
+    # one for minutes.
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
     "-XX:-UsePerfData",  # its file in /tmp would outlast a SIGKILL
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
@@ -82,7 +86,7 @@ class Broker(Server):
         )
         if not (self._data / "meta.properties").exists():
             command: Command = [
-                *(*self._java, *_JVM_OPTIONS, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool"),
+                *(*self._java, *_JVM_OPTIONS, "kafka.tools.StorageTool"),
                 *("format", "--cluster-id", cluster_id, "--config", self._properties),
             ]
             run(command, purpose=f"format the storage of {self.name}", log=self.log)
