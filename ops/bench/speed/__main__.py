@@ -41,7 +41,13 @@ def _plan(backlog: int) -> dict[str, Runs]:
     return {
         "race": each(workloads.race, "{.name}", *everyone),
         "crash": each(workloads.crash, "{.name}", *engines),
-        "long-tail": each(workloads.long_tail, "{} partitions", 1, 12),
+        "long-tail": each(
+            workloads.long_tail,
+            "{0[0]} in flight, {0[1]} partitions",
+            (1000, 1),
+            (1000, 12),
+            (500, 1),
+        ),
         "latency": {"200 a second": workloads.latency},
         "rows": each(workloads.document_size, "{} rows", *workloads.ORDERS_BY_ROWS),
         "idle": {"after 500 requests": workloads.idle},

@@ -20,7 +20,6 @@ ORDERS_BY_ROWS = {10: 30_000, 100: 4000, 1000: 1000}
 
 _LONG_TAIL = Script(median_s=0.2, p99_s=3)
 _QUOTA = 100
-_MANY_IN_FLIGHT = 1000
 
 
 def _start_ready(heat: Heat, workers: int = 1) -> None:
@@ -64,17 +63,16 @@ def crash(arena: Arena, contestant: Contestant) -> Figures:
         return {"requests": heat.sent, **(heat.require_exactly_once() if ours else heat.faults())}
 
 
-def long_tail(arena: Arena, partitions: int) -> Figures:
-    with open_heat(
-        arena, TALLYGATE, _LONG_TAIL, partitions=partitions, in_flight=_MANY_IN_FLIGHT
-    ) as heat:
-        heat.send(24_000)
+def long_tail(arena: Arena, size: tuple[int, int]) -> Figures:
+    in_flight, parts = size
+    with open_heat(arena, TALLYGATE, _LONG_TAIL, partitions=parts, in_flight=in_flight) as heat:
+        heat.send(24 * in_flight)
         heat.start()
-        heat.read_until(21_000)
+        heat.read_until(21 * in_flight)
         # While slow calls are still gathering, the rate is above what can last.
         rate = heat.rate(start=0.35)
         heat.finish()
-    ideal = _MANY_IN_FLIGHT / fmean(map(_LONG_TAIL.slower_s, range(heat.sent)))
+    ideal = in_flight / fmean(map(_LONG_TAIL.slower_s, range(heat.sent)))
     return {"a second": rate, "% of the ideal": 100 * rate / ideal}
 
 
@@ -106,7 +104,7 @@ def latency(arena: Arena) -> Figures:
 
 def backlog(arena: Arena, count: int) -> Figures:
     arena.stock(ORDERS_BY_ROWS | {10: max(count, ORDERS_BY_ROWS[10])})
-    with open_heat(arena, TALLYGATE, Script(), in_flight=_MANY_IN_FLIGHT) as heat:
+    with open_heat(arena, TALLYGATE, Script(), in_flight=1000) as heat:
         heat.send(count)
         [(wal_before,)] = arena.fetch("wal_position")
         worker = psutil.Process(heat.start().pid)
@@ -130,6 +128,7 @@ def backlog(arena: Arena, count: int) -> Figures:
         "% of the first": 100 * last / first,
         "MB resident, first tenth": peaks[0] / 1e6,
         "MB resident, at most": max(peaks) / 1e6,
+        "MB of pending and outbox, by halfway": max(queues[:7]) / 1e6,
         "MB of pending and outbox, at most": max(queues) / 1e6,
         "bytes of WAL each": float(wal_after - wal_before) / count,
         **{
