@@ -166,6 +166,23 @@ def test_a_locked_source_with_a_backlog_leaves_room_for_the_others(deployment):
     assert worker.wait_for_log("resumed")[0]["service"] == "source locked"
 
 
+def test_rows_that_change_while_the_ledger_is_stuck_are_held(deployment):
+    request = deployment.request()
+    deployment.start_worker()
+    deployment.sql("begin")
+    deployment.sql("lock table calls")
+    deployment.send(request)
+    eventually(
+        lambda: deployment.sql(
+            "select from pg_locks where relation = 'calls'::regclass and not granted"
+        )
+    )
+    deployment.sql("update source_rows set amount = amount + 1")
+    deployment.sql("commit")
+
+    assert deployment.wait_for_events(1)[0]["reason"] == "source_changed"
+
+
 def test_a_fresh_replay_that_an_outage_interrupts_asks_only_once(deployment):
     worker = deployment.start_worker()
     request = deployment.request(expected="1")

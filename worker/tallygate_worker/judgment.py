@@ -215,21 +215,26 @@ class Judge:
         return [questions.get(place) for place in range(len(cases))]
 
     async def _close(self, source: SourceReader, cases: list[_Case]) -> list[Outcome]:
-        """Read each document again, and which of its rows have paid. Then decide."""
+        """Read which rows have paid, and each document again. Then decide.
+
+        The source comes last, since the ledger can keep us waiting for a whole outage.
+        """
         self._remembering.flush()
         requests = [case.attempt.request for case in cases]
-        shown = [case.evidence.document for case in cases]
-        fresh = await source.read([request.document_id for request in requests], shown)
         once = [
             case.attempt.request
             for case in cases
             if (policy := case.pipeline.policy) and policy.rows == "once"
         ]
         spent = await decisions.read_spent(self._ledger, once)
-        for case, request, before, now in zip(cases, requests, shown, fresh, strict=True):
-            case.evidence.changed = None if now is before or now == before else now
+        for case, request in zip(cases, requests, strict=True):
             case.evidence.spent = spent.get((request.document_id, request.policy), {})
             case.evidence.answers = [await answer for answer in case.answers]
+
+        shown = [case.evidence.document for case in cases]
+        fresh = await source.read([request.document_id for request in requests], shown)
+        for case, before, now in zip(cases, shown, fresh, strict=True):
+            case.evidence.changed = None if now is before or now == before else now
         return await self._record(cases)
 
     async def _record(self, cases: list[_Case]) -> list[Outcome]:
