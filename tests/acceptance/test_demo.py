@@ -12,8 +12,11 @@ from tallygate_ops.stack import spawn
 
 
 def test_the_recorded_demo_shows_accepts_holds_a_duplicate_and_a_replay(tmp_path):
-    # An override that is meant for a real deployment must be ignored.
-    environment = os.environ | {"TALLYGATE_POSTGRES__DSN": "postgresql://127.0.0.1:1/real"}
+    # Overrides that are meant for a real deployment must be ignored.
+    environment = os.environ | {
+        "TALLYGATE_POSTGRES__DSN": "postgresql://127.0.0.1:1/real",
+        "TALLYGATE_MODELS__0__NAME": "real",
+    }
     done = subprocess.run(
         [*TALLYGATE, "demo", "--models", "recorded"],
         cwd=tmp_path,

@@ -32,10 +32,6 @@ To use endpoints of your own and download no model:
 _RECORDED = """\
 Tallygate demo: real Kafka and real Postgres. The models are not running: their replies were
 RECORDED from Granite 3.3 2B and SmolLM3 3B. Everything else happens now."""
-_NOT_FOR_THE_DEMO = tuple(
-    f"TALLYGATE_{section.upper()}"
-    for section in ("kafka", "postgres", "worker", "policies", "sources")
-)
 _OWN = "Tallygate demo: real Kafka and real Postgres on this machine, and the models of {path}."
 
 
@@ -56,8 +52,9 @@ def _own_models(path: Path) -> list[dict[str, object]]:
 
 def run_demo(*, recorded: bool, own_config: Path | None, record_to: Path | None) -> None:
     # An override meant for a real deployment must not send the samples there.
+    ours = Config.model_fields.keys() - ({"models"} if own_config and not recorded else set())
     for variable in list(os.environ):
-        if variable.upper().startswith(_NOT_FOR_THE_DEMO):
+        if variable.lower().startswith(tuple(f"tallygate_{section}" for section in ours)):
             del os.environ[variable]
     samples = tomllib.loads(SAMPLES.read_text(encoding="utf-8"))
     settings = tomlkit.document()
