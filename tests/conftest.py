@@ -51,11 +51,6 @@ def services_of(config):
     return config.stash[SERVICES]
 
 
-def pytest_configure():
-    # No broker here lives long enough to repay the JVM's optimising compiler.
-    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
-
-
 def pytest_configure_node(node):
     """With pytest-xdist the controller runs the services, and its processes share them."""
     node.workerinput["services"] = services_of(node.config)

@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
-Answerer = Callable[[str, dict[str, Any]], dict[str, Any] | None]
-"""From a call's id and its Chat Completions body to the reply's body, or `None` for a 404."""
+Answerer = Callable[[dict[str, Any]], dict[str, Any] | None]
+"""From a Chat Completions body to the reply's body, or `None` for a 404."""
 
 
 class _Server(ThreadingHTTPServer):
@@ -26,7 +26,7 @@ def serve_on_loopback(answer: Answerer) -> Iterator[str]:
 
         def do_POST(self) -> None:
             call = orjson.loads(self.rfile.read(int(self.headers["content-length"])))
-            reply = answer(self.headers.get("x-client-request-id", ""), call)
+            reply = answer(call)
             body = orjson.dumps(reply)
             self.send_response(200 if reply else 404)
             self.send_header("content-type", "application/json")

@@ -40,8 +40,6 @@ def cluster():
 
 @click.group()
 def main():
-    # Brokers are started again and again, and the optimising compiler would take most of the CPU.
-    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
     gc.set_threshold(100_000, 50, 100)  # The load and the checker keep millions of small objects.
 

@@ -14,7 +14,9 @@ RECORDS_EXPIRED = Counter(
 )
 DECISIONS = Counter("tallygate_decisions", "Decisions by the gate.", ["policy", "type", "reason"])
 DECISION_SECONDS = Histogram(
-    "tallygate_decision_seconds", "From entering the ledger to a decision.", buckets=_SECONDS
+    "tallygate_decision_seconds",
+    "From entering the ledger to a decision, except for replays.",
+    buckets=_SECONDS,
 )
 IN_FLIGHT = Gauge("tallygate_in_flight", "Requests that this worker is judging.")
 INTERNAL_ERRORS = Counter(

@@ -13,6 +13,6 @@ do $$ begin
     execute format('grant connect on database %I to tallygate_migrator, tallygate_worker, '
                    'tallygate_operator, tallygate_loader, tallygate_source_reader',
                    current_database());
-    execute format('grant temporary on database %I to tallygate_migrator, tallygate_operator, '
-                   'tallygate_loader', current_database());
+    execute format('grant temporary on database %I to tallygate_migrator, tallygate_loader',
+                   current_database());
 end $$;

@@ -26,7 +26,6 @@ from tallygate_ops.operators.weighing import OVERRIDABLE, Choice, Weighing, weig
 class _Desk:
     """What the reviewer can do with a hold."""
 
-    choice: Choice
     weighing: Weighing | None = None
     hindrance: str = ""
     """Why no rows at all can be approved."""
@@ -75,8 +74,8 @@ def _desk(visit: Visit, story: Story, choice: Choice) -> _Desk:
     try:
         grounds = review.grounds(visit.read_config(), story)
     except NotDone as error:
-        return _Desk(choice, hindrance=str(error))
-    return _Desk(choice, weigh(*grounds, choice), ticks=marks(choice.rows, choice.minus_rows))
+        return _Desk(hindrance=str(error))
+    return _Desk(weigh(*grounds, choice), ticks=marks(choice.rows, choice.minus_rows))
 
 
 async def _next_id(visit: Visit, story: Story) -> str | None:
@@ -130,7 +129,7 @@ async def total(visit: Visit) -> Response:
     try:
         desk = _desk(visit, story, _ticked(visit, story))
     except review.Stale as error:
-        desk = _Desk(Choice(()), hindrance=str(error))
+        desk = _Desk(hindrance=str(error))
     return visit.page("total.html", story=story, desk=desk)
 
 

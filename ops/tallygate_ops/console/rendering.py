@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 from starlette.responses import HTMLResponse
 
 from tallygate import exact_json
+from tallygate_ops.operators.acting import MAX_NOTE_CHARACTERS
 from tallygate_ops.page_templates import page_templates
 
 _AGES = (("d", 86400), ("h", 3600), ("min", 60))
@@ -26,7 +27,7 @@ def _age(moment: datetime) -> str:
 
 
 _templates = page_templates(__package__)
-_templates.globals["link"] = link
+_templates.globals |= {"link": link, "longest_note": MAX_NOTE_CHARACTERS}
 _templates.filters |= {
     "age": _age,
     "utc": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",

@@ -58,13 +58,13 @@ def _tasks(samples: dict[str, Any]) -> Iterator[str]:
 def recorded_models(samples: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
     """Serve the recording on loopback, and give the `[[models]]` tables that point at it."""
     recording = read_recording(_RECORDING)
-    models = recording.setup.models_at("http://localhost")
+    models = recording.setup.settings()
     if recording.setup.differences(Setup.of(models, default_prompt(), list(_tasks(samples)))):
         raise Stopped(
             "The recorded replies answer another prompt or other samples. Use live models."
         )
 
-    def answer(_: str, call: dict[str, Any]) -> dict[str, Any] | None:
+    def answer(call: dict[str, Any]) -> dict[str, Any] | None:
         [model] = [each for each in models if each.model == call["model"]]
         task, *repairs = call["messages"][1 + len(default_prompt().opening(model.output).turns) :]
         if reply := recording.find(model.name, task["content"]):

@@ -61,8 +61,9 @@ class Setup(BaseModel):
         names = ("models", "prompt", "repeat", "tasks")
         return [name for name in names if getattr(self, name) != getattr(other, name)]
 
-    def models_at(self, base_url: str) -> list[Model]:
-        return [Model(**settings, base_url=base_url) for settings in self.models]
+    def settings(self) -> list[Model]:
+        """A recording keeps no address, so these cannot be called."""
+        return [Model(**each, base_url="http://localhost") for each in self.models]
 
     def line(self) -> bytes:
         return exact_json.dumps(self.model_dump()) + b"\n"
@@ -124,7 +125,7 @@ def read_recording(path: Path, *, only_setup: bool = False) -> Recording:
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             recording = Recording(Setup.model_validate(exact_json.loads(file.readline())))
-            recording.setup.models_at("http://localhost")
+            recording.setup.settings()
             for line in () if only_setup else file:
                 number += 1
                 try:

@@ -153,7 +153,7 @@ def _case(rounds: Rounds) -> CaseScore:
 
 def score(cases: list[Rounds], recording: Recording) -> Report:
     setup = recording.setup
-    models = setup.models_at("http://localhost")
+    models = setup.settings()
     every = [judged for rounds in cases for judged in rounds]
     asked = [judged for judged in every if judged.readings]
     reasons = Counter(each.verdict.reason for each in every if isinstance(each.verdict, Hold))

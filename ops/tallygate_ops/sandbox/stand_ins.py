@@ -59,7 +59,7 @@ def _claim(task: str, model: str) -> dict[str, Any]:
     }
 
 
-def answer(_: str, call: dict[str, Any]) -> dict[str, Any]:
+def answer(call: dict[str, Any]) -> dict[str, Any]:
     """A Chat Completions reply."""
     task = call["messages"][-1]["content"]  # Their claims never need a repair turn.
     claim = _claim(task, call["model"]) | {"confidence": "high"}

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -58,6 +59,12 @@ _PROPERTIES = {
 }
 
 
+def _environment() -> dict[str, str]:
+    """Options meant for the user's own programs could name another collector than ours."""
+    theirs = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
+    return {key: value for key, value in os.environ.items() if key not in theirs}
+
+
 class Broker(Server):
     """One node. `ports` maps each listener's name to its port."""
 
@@ -72,6 +79,7 @@ class Broker(Server):
             [*java, *_JVM_OPTIONS, "kafka.Kafka", self._properties],
             log=self._data.with_suffix(".log"),
             ready_text="Kafka Server started",
+            env=_environment(),
         )
 
     @property
@@ -89,7 +97,8 @@ class Broker(Server):
                 *(*self._java, *_JVM_OPTIONS, "kafka.tools.StorageTool"),
                 *("format", "--cluster-id", cluster_id, "--config", self._properties),
             ]
-            run(command, purpose=f"format the storage of {self.name}", log=self.log)
+            purpose = f"format the storage of {self.name}"
+            run(command, purpose=purpose, log=self.log, env=_environment())
 
     def start(self) -> None:
         """Start on the same ports, and wait until it is safe to kill another broker."""
