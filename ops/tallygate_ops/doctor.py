@@ -29,7 +29,7 @@ _Notes = AsyncIterator[tuple[Status, str]]
 _MODEL_ADVICE = {
     "unavailable": "Check base_url, the key that api_key_env names, and the account's quota.",
     "rejected": "Check base_url, model and sampling. If the server cannot take a schema, set "
-    'output = "json".',
+    'output = "json"; if it cannot take a grammar, output = "prompt".',
     "transient": "Check that base_url is the API's root and api its kind, or raise timeout_s.",
     "throttled": "Try again later, or set requests_per_minute.",
     "too_large": "Lower max_tokens, or give the model a larger context.",

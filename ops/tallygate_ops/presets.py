@@ -36,12 +36,8 @@ omit = ["temperature"]         # reasoning models refuse it; remove this line fo
 # Cache the system prompt and not the customer's text. Models before GPT-5.6 lack this key.
 sampling = { prompt_cache_options = { mode = "explicit" } }
 """
-_THINKS = 'output = "prompt"              # a small model must work a sum out before its JSON\n'
-_SMOLLM = """\
-sampling.chat_template_kwargs.enable_thinking = true
-sampling.reasoning_budget_tokens = 240  # enough to add ten rows
-sampling.logit_bias.128003 = 3          # </think>, which it often forgets
-"""
+_THINKS = 'output = "grammar"             # a small model must work a sum out before its JSON\n'
+_SMOLLM = "sampling.chat_template_kwargs.enable_thinking = true\n"
 _SMALL_MACHINE = """\
 max_concurrency = 1            # raise to the number of requests that the server runs at once
 timeout_s = 300

@@ -191,6 +191,18 @@ def test_a_finished_run_is_never_reused_or_overwritten_so_drift_shows(bench):
     assert "accepts: added" in bench.run("--baseline", "eval-runs/0003", status=1).stderr
 
 
+def test_a_prompt_files_grammar_goes_only_to_a_model_that_asks_for_one(bench):
+    Path("prompt.toml").write_text("grammar = 'root ::= [^x]+'")
+    bench.cases("a")
+    for output in ("grammar", "prompt"):
+        bench.configure(models=[bench.first.settings(output=output), bench.second.settings()])
+        bench.run("--prompt", "prompt.toml")
+
+    bodies = [call.body for each in bench.both for call in each.calls if not call.is_canary]
+    assert [body.get("grammar") for body in bodies] == ["root ::= [^x]+", None, None, None]
+    assert "response_format" not in bodies[0]
+
+
 def test_a_worse_prompt_fails_the_baseline_past_the_threshold(bench):
     bench.cases("a", "b", "c", "d")
     bench.script("a", lambda c: toaster(c) if b"Guess." in c.raw else c.claim(), Call.claim)

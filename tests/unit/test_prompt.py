@@ -20,7 +20,7 @@ def test_untrusted_text_cannot_forge_a_line_or_a_control_token(token):
     text = default_prompt().render(task)
 
     starts = [line.partition(":")[0] for line in text.split("\n")]
-    assert starts == ["Rows", "r1", "Context", "Operation", "Question"]
+    assert starts == ["Question", "Rows", "r1", "Context", "Operation", "Question"]
     assert token not in text
 
 
@@ -59,8 +59,9 @@ def test_amounts_are_padded_to_two_decimals_only_beside_one_that_has_two(amounts
     assert [row[2] for row in ROW.findall(default_prompt().render(task))] == (shown or amounts)
 
 
-def test_only_a_model_that_is_free_to_think_aloud_is_asked_to():
-    free, bound = default_prompt().opening("prompt"), default_prompt().opening("schema")
+@pytest.mark.parametrize("output", ["prompt", "grammar"])
+def test_only_a_model_that_is_free_to_think_aloud_is_asked_to(output):
+    free, bound = default_prompt().opening(output), default_prompt().opening("schema")
 
     assert "<think>" in free.system
     assert "think" not in str(bound)
@@ -75,6 +76,7 @@ def test_only_a_model_that_is_free_to_think_aloud_is_asked_to():
         ('lines.row = "{0}: {1} {3}"', r"row must be text with \{0\} \{1\} \{2\} \{3\}"),
         ('lines.question = "{question.__class__}"', "question must be text with"),
         ('lines.rows = "{"', "rows must be text with no placeholder"),
+        ('grammar = " "', "grammar: must be GBNF"),
         ('lines.rose = "x"', "rose is not one of"),
         ('examples = [{task = "x", reply = "{}"}]', r"examples\[0\].reply: the reply lacks"),
     ],

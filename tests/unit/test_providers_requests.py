@@ -272,6 +272,7 @@ def test_sampling_cannot_change_the_task(key: str) -> None:
         ("openai", 'omit = ["temperature"]\nsampling = {temperature = 1}', "temperature is in"),
         ("openai", 'api_key_header = "x-key"', "needs api_key_env"),
         ("ollama", 'max_tokens_key = "max_tokens"', "max_tokens_key applies only"),
+        ("ollama", 'output = "grammar"', "only to llama.cpp"),
         ("anthropic", 'output = "json"', "no JSON mode"),
         ("anthropic", "sampling = {temperature = 0}", "sampling.temperature is refused"),
     ],

@@ -1,4 +1,4 @@
-"""Who runs, and with which settings. Each peer's are the best that `sweep` found."""
+"""Who runs, and with which settings. `sweep` tries other settings for each peer."""
 
 import sys
 from dataclasses import dataclass

@@ -52,12 +52,7 @@ _MODELS = (
             download_gb=6.2,
             kept_gb=1.9,
         ),
-        sampling={
-            "temperature": 0,
-            "chat_template_kwargs": {"enable_thinking": True},
-            "reasoning_budget_tokens": 240,  # Enough to add ten rows. Now and then it rambles.
-            "logit_bias": {"128003": 3},  # </think>, which it often forgets before the JSON.
-        },
+        sampling={"temperature": 0, "chat_template_kwargs": {"enable_thinking": True}},
     ),
 )
 _WEIGHTS = [model.weights for model in _MODELS]
@@ -69,7 +64,7 @@ def planned_downloads() -> list[str]:
         primed_state(model.name, llama_server.locate(), file).is_complete
         for model, file in zip(_MODELS, weights.gguf_files(*_WEIGHTS), strict=True)
     ):
-        missing.append("Each model's reading of the system prompt (120 MB, a minute on 2 cores)")
+        missing.append("Each model's reading of the system prompt (250 MB, a minute on 2 cores)")
     return missing
 
 

@@ -19,7 +19,7 @@ from .processes import Server
 from .progress import step
 
 _SLOT_FILE = {"filename": "slot.bin"}
-OUTPUT = "prompt"
+OUTPUT = "grammar"
 """Held to the schema, these models could not work a sum out before they give its value."""
 
 

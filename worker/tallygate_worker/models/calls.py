@@ -46,7 +46,12 @@ class Caller(AbstractAsyncContextManager["Caller"]):
         self._key = model.api_key()
         system, examples = prompt.opening(model.output)
         self.adapter = adapter_for(
-            model, api_key=self._key, system=system, schema=SCHEMA, examples=examples
+            model,
+            api_key=self._key,
+            system=system,
+            schema=SCHEMA,
+            examples=examples,
+            grammar=prompt.grammar,
         )
         self._url = httpx.URL(self.adapter.url)
         self._transport = Transport(model, self._url, self.adapter.headers)

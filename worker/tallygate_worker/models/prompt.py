@@ -105,6 +105,7 @@ class Opening(NamedTuple):
 class Prompt:
     system: str
     thinking: str
+    grammar: str
     examples: list[dict[str, str]]
     lines: dict[str, str]
 
@@ -114,7 +115,7 @@ class Prompt:
 
     def opening(self, output: str) -> Opening:
         """For a model with this `output`. One that is held to JSON cannot think aloud first."""
-        thinks = output == "prompt"
+        thinks = output in ("prompt", "grammar")
         turns = []
         for example in self.examples:
             reply = example["reply"]
@@ -129,9 +130,10 @@ class Prompt:
         text = []
         if task.instructions:
             text.append(line["instructions"].format(instructions=task.instructions.strip()))
-        text.append(line["rows"])
         _, descriptions, amounts, units = zip(*task.rows, strict=True)
         context, question, *quoted = _quoted(task.context, task.question, *descriptions)
+        asked = line["question"].format(question=question)
+        text += [asked, line["rows"]]
         units_shown = _inert("\n".join(units)).split("\n")  # A unit is one line.
         text += map(line["row"].format, LABELS, quoted, _aligned(amounts), units_shown)
         if task.context.strip():
@@ -142,7 +144,7 @@ class Prompt:
             text.append(line["operation"].format(operation=task.operation))
         if task.scope == "all":
             text.append(line["scope_all"])
-        text.append(line["question"].format(question=question))
+        text.append(asked)
         return "\n".join(text)
 
 

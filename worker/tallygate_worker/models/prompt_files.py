@@ -1,5 +1,6 @@
 """A user's prompt file. The keys that it has replace those of the built-in prompt."""
 
+import re
 from dataclasses import asdict
 from pathlib import Path
 from string import Formatter
@@ -38,8 +39,16 @@ class _PromptFile(BaseModel):
 
     system: str = Field(min_length=1)
     thinking: str
+    grammar: str
     examples: list[_Example]
     lines: dict[str, str]
+
+    @field_validator("grammar")
+    @classmethod
+    def _has_a_root(cls, grammar: str) -> str:
+        if not re.search(r"(?m)^\s*root\s*::=", grammar):
+            raise ValueError("must be GBNF, with a rule that starts `root ::=`")
+        return grammar
 
     @field_validator("lines")
     @classmethod

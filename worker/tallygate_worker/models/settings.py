@@ -76,7 +76,7 @@ class Model(BaseModel):
     timeout_s: PositiveFloat = 120
     max_tokens: PositiveInt = 4096
     max_tokens_key: Literal["max_completion_tokens", "max_tokens"] | None = None
-    output: Literal["schema", "json", "prompt"] = "schema"
+    output: Literal["schema", "json", "prompt", "grammar"] = "schema"
     repair_turns: int = Field(default=2, ge=0, le=10)
     sampling: dict[str, Any] | None = None
     omit: tuple[Literal["temperature", "store", "cache_control"], ...] = ()
@@ -121,6 +121,8 @@ class Model(BaseModel):
             raise ValueError(f"{min(both)} is in both omit and sampling; keep one")
         if self.max_tokens_key and self.api != "openai":
             raise ValueError('max_tokens_key applies only to api = "openai"')
+        if self.output == "grammar" and self.api != "openai":
+            raise ValueError('output = "grammar" applies only to llama.cpp, under api = "openai"')
         if self.api_key_header and not self.api_key_env:
             raise ValueError("api_key_header needs api_key_env")
         if self.api == "anthropic":

@@ -28,6 +28,7 @@ def adapter_for(
     system: str,
     schema: dict[str, Any],
     examples: Sequence[Turn] = (),
+    grammar: str = "",
 ) -> Adapter:
     """The adapter for `model.api`. Build it once: it serialises all that calls have in common."""
-    return _BY_API[model.api](model, api_key, system, schema, examples)
+    return _BY_API[model.api](model, api_key, system, schema, examples, grammar)

@@ -29,8 +29,10 @@ class Chat(ABC):
         system: str,
         schema: dict[str, Any],
         examples: Sequence[Turn],
+        grammar: str,
     ) -> None:
         self.model = model
+        self.grammar = grammar
         url = urlsplit(model.base_url)
         self.url = url._replace(path=self.path(url.path.rstrip("/")), fragment="").geturl()
         self.headers = {"content-type": "application/json", **self.own_headers}

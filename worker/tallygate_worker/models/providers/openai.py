@@ -46,6 +46,8 @@ class OpenAI(Chat):
             }
         elif model.output == "json":
             request["response_format"] = {"type": "json_object"}
+        elif model.output == "grammar":
+            request["grammar"] = self.grammar
         return request
 
     def completion(self, reply: dict[str, Any]) -> Completion | Failure:
