@@ -54,9 +54,9 @@ class _Outages(Health):
             for service, since in self._since.items():
                 if time.monotonic() - since > patience_s:
                     raise Stopped(
-                        f"The {service} has not answered for {patience_s:g} s "
+                        f"The {service} has failed for {patience_s:g} s "
                         f"({one_line(self.waiting_for[service])}). The replies so far are saved: "
-                        "run the same command again to resume."
+                        "once that is mended, run the same command again to resume."
                     )
 
 
