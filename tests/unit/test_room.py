@@ -22,8 +22,8 @@ def after(per_second, count, most=100):
     return room, clock
 
 
-@pytest.mark.parametrize(("per_second", "free"), [(1, 100), (100, 124), (5000, 150)])
-def test_the_room_grows_with_the_pace_by_up_to_a_half(per_second, free):
+@pytest.mark.parametrize(("per_second", "free"), [(1, 100), (100, 124), (5000, 199)])
+def test_the_room_grows_with_the_pace_to_nearly_twice(per_second, free):
     room, _ = after(per_second, 1000)
     assert room.free == free
 

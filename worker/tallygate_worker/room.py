@@ -13,8 +13,8 @@ _GATHER_S = 0.05
 class Room:
     """There is room for the requests that the models are asked at once. So that none of those
     places stands empty while Postgres is read and written, there is also room for as many as were
-    finished in the last quarter of a second or so, up to half as many again. With slow models that
-    is none, and a worker hoards nothing that another could judge.
+    finished in the last quarter of a second or so, up to nearly as many again. With slow models
+    that is none, and a worker hoards nothing that another could judge.
     """
 
     def __init__(self, max_in_flight: int, clock: Callable[[], float] = time.monotonic) -> None:
@@ -31,7 +31,7 @@ class Room:
 
     @property
     def free(self) -> int:
-        ahead = min(int(self._finished_recently(self._clock())), self.most // 2)
+        ahead = min(int(self._finished_recently(self._clock())), self.most - 1)
         return max(0, self.most + ahead - self._taken)
 
     def enter(self) -> None:
