@@ -1,10 +1,12 @@
 """One request to the console, once it has passed the checks."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
+import orjson
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -37,8 +39,9 @@ def moment(text: str | None) -> datetime | None:
         raise HTTPException(400, f"{error}.") from None
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat()
+def fingerprint(*shown: object) -> str:
+    """Stands in a form for what its page showed. An action needs it to be the same still."""
+    return hashlib.sha256(orjson.dumps(shown)).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
