@@ -4,8 +4,9 @@ from itertools import count
 
 from starlette.responses import Response
 
-from tallygate_ops.console.visits import Visit, go_to
+from tallygate_ops.console.visits import Visit, go_to, moment
 from tallygate_ops.operators import pausing
+from tallygate_ops.operators.acting import NotDone
 from tallygate_ops.operators.overview import load_overview
 
 # The number of bars, the hours in each, and the bars from one label to the next.
@@ -43,6 +44,13 @@ async def pause(visit: Visit) -> Response:
 
 
 async def resume(visit: Visit) -> Response:
-    policy = visit.query.get("policy", "")
+    """Lifts the pause that the page showed, and not a later one."""
+    policy, shown = visit.query.get("policy", ""), moment(visit.form.get("paused_at"))
+    for current in await pausing.list_pauses(visit.ledger):
+        if current.policy == policy and current.paused_at != shown:
+            raise NotDone(
+                f"{policy} has been paused again by {current.operator or 'someone'}, so it was "
+                "not resumed. The overview says why."
+            )
     await pausing.resume(visit.read_config(), visit.ledger, policy, visit.signature())
     return go_to("/")
