@@ -1,9 +1,10 @@
 """One request: both claims over its rows, and the reviewer's form if it is held.
 
 The form names rows by position and carries the attempt, which fixes what each position means.
+It names an override by a fingerprint of all that was shown with it, so that it covers nothing else.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from starlette.exceptions import HTTPException
@@ -12,7 +13,7 @@ from starlette.responses import Response
 from tallygate import Accepted
 from tallygate.amounts import canonical_unit
 from tallygate_ops.console.queue_page import just_done
-from tallygate_ops.console.visits import Visit, go_to, number
+from tallygate_ops.console.visits import Visit, fingerprint, go_to, number
 from tallygate_ops.operators import review
 from tallygate_ops.operators.acting import NotDone
 from tallygate_ops.operators.queue import list_holds
@@ -29,7 +30,8 @@ class _Desk:
     weighing: Weighing | None = None
     hindrance: str = ""
     """Why no rows at all can be approved."""
-    overridable: tuple[str, ...] = OVERRIDABLE
+    overrides: dict[str, str] = field(default_factory=dict)
+    """For each broken rule that can be overridden, the value of its box in the form."""
     ticks: dict[str, str] = field(default_factory=dict)
 
 
@@ -67,7 +69,9 @@ def _ticked(visit: Visit, story: Story) -> Choice:
         )
     except IndexError:
         raise HTTPException(400, "The form names a row that the document lacks.") from None
-    return Choice(plus, minus, visit.form.getlist("override"))
+    choice, ticked = Choice(plus, minus), visit.form.getlist("override")
+    offered = _desk(visit, story, choice).overrides if ticked else {}
+    return replace(choice, overrides=[reason for reason, box in offered.items() if box in ticked])
 
 
 def _desk(visit: Visit, story: Story, choice: Choice) -> _Desk:
@@ -75,7 +79,15 @@ def _desk(visit: Visit, story: Story, choice: Choice) -> _Desk:
         grounds = review.grounds(visit.read_config(), story)
     except NotDone as error:
         return _Desk(hindrance=str(error))
-    return _Desk(weigh(*grounds, choice), ticks=marks(choice.rows, choice.minus_rows))
+    weighing, overrides = weigh(*grounds, choice), dict[str, str]()
+    if total := weighing.total:
+        shown = story.request_id, story.attempt, total.value, total.rows, total.minus_rows
+        overrides = {
+            rule.reason: fingerprint(shown, rule.reason, rule.detail)
+            for rule in weighing.broken
+            if rule.reason in OVERRIDABLE
+        }
+    return _Desk(weighing, overrides=overrides, ticks=marks(choice.rows, choice.minus_rows))
 
 
 async def _next_id(visit: Visit, story: Story) -> str | None:
