@@ -11,8 +11,7 @@ from aiokafka import AIOKafkaProducer
 from tallygate import kafka_clients, trace_context
 from tallygate.errors import Unavailable
 from tallygate.events import Event
-from tallygate.kafka_environment import kafka_from_environment
-from tallygate.kafka_settings import Kafka
+from tallygate.kafka_settings import Kafka, kafka_from_environment
 from tallygate.outgoing import Outgoing, Submittable, check
 from tallygate.partitions import TIMEOUT_S, partitions_of, unavailable
 from tallygate.receipts import Receipt

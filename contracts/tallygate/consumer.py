@@ -20,8 +20,7 @@ from tallygate import kafka_clients
 from tallygate.effects import Delivery, Effects, Handler, PostgresDown, log
 from tallygate.errors import Unavailable, UnreadableEvent
 from tallygate.events import Accepted
-from tallygate.kafka_environment import kafka_from_environment
-from tallygate.kafka_settings import Kafka
+from tallygate.kafka_settings import Kafka, kafka_from_environment
 from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, unavailable
 
 _RECORDS_AT_ONCE = 1000

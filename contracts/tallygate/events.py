@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -40,6 +40,9 @@ HoldReason = Literal[
     "needs_review",
 ]
 """In the order in which the gate applies them."""
+
+UNDECIDED: Final = "undecided"
+"""The reason of a rejection by an operator of a request that was still waiting."""
 
 RefusalReason = Literal["invalid_request", "request_conflict"]
 

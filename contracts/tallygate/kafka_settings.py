@@ -11,10 +11,13 @@ from pydantic import (
     FilePath,
     PositiveInt,
     SecretStr,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
+from tallygate.config_file import file_in_use, read_settings
+from tallygate.faults import describe
 from tallygate.topics import Topics
 
 _is_broker = re.compile(r"([\w.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?").fullmatch
@@ -50,8 +53,11 @@ class Kafka(BaseModel):
         sasl = self.security_protocol.startswith("SASL")
         if sasl and not (self.sasl_username and self.sasl_password):
             raise ValueError("SASL needs sasl_username and TALLYGATE_KAFKA__SASL_PASSWORD")
-        if self.sasl_username and not sasl:
-            raise ValueError("sasl_username needs security_protocol SASL_SSL or SASL_PLAINTEXT")
+        for key in ("sasl_username", "sasl_password"):
+            if getattr(self, key) and not sasl:
+                raise ValueError(f"{key} needs security_protocol SASL_SSL or SASL_PLAINTEXT")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
         if (self.ca_file or self.cert_file) and not self.security_protocol.endswith("SSL"):
             raise ValueError("ca_file and cert_file need security_protocol SSL or SASL_SSL")
         try:
@@ -79,3 +85,11 @@ class Kafka(BaseModel):
             "sasl_plain_username": self.sasl_username,
             "sasl_plain_password": self.sasl_password and self.sasl_password.get_secret_value(),
         }
+
+
+def kafka_from_environment() -> Kafka:
+    """Find Kafka as the `tallygate` command does, for a program that is given no settings."""
+    try:
+        return Kafka.model_validate(read_settings(file_in_use(), only="kafka").get("kafka", {}))
+    except ValidationError as error:
+        raise ValueError(f"the kafka settings: {describe(error)}") from None

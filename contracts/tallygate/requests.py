@@ -37,6 +37,7 @@ Id = Annotated[
 Name = Annotated[Id, StringConstraints(max_length=64)]
 Operation = Literal["sum", "difference", "rate"]
 Rounding = Literal["half_up", "half_even", "half_down", "up", "down", "ceiling", "floor"]
+Places = Annotated[int, Field(ge=0, le=18)]
 
 _AMOUNT_KEYS = frozenset(("expected", "percent", "min", "max"))
 
@@ -55,11 +56,11 @@ class _Strict(BaseModel):
 
 
 class Rate(_Strict):
-    """The sum of the rows times `percent`/100, rounded once to `places`."""
+    """The sum of the rows times `percent`/100, rounded once as the policy says."""
 
     percent: Amount = Field(description="One of the policy's `rates`.")
-    rounding: Rounding = Field(description="`up` and `down` are away from zero and towards it.")
-    places: int = Field(ge=0, le=18, description="Decimal places of the result.")
+    rounding: Rounding | None = Field(default=None, description="If given, the policy's.")
+    places: Places | None = Field(default=None, description="If given, the policy's for the unit.")
 
 
 class Limit(_Strict):

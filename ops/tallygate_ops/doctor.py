@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,18 +11,19 @@ import anyio
 from tallygate import kafka_clients
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
-from tallygate_worker.gate.claims import MalformedClaim, read_claim
+from tallygate_worker.health import Health
 from tallygate_worker.history import compare_histories
 from tallygate_worker.kafka.topics import check_topics
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.migrations import check_server, require_migrated
 from tallygate_worker.logs import configure_logs
-from tallygate_worker.models.calls import Caller
-from tallygate_worker.models.prompt import CANARY
+from tallygate_worker.models.asking import Asker
+from tallygate_worker.models.calls import Call
 from tallygate_worker.models.prompt_files import load_prompt
-from tallygate_worker.models.providers.wire import Failure, Turn
+from tallygate_worker.models.providers.wire import Failure
 from tallygate_worker.models.settings import Model
-from tallygate_worker.sources import SourceReader, SourceUnavailable
+from tallygate_worker.source_canary import find_witnesses, try_source
+from tallygate_worker.sources import QUICK_S, ReadFailed, SourceReader
 
 Status = Literal["ok", "warning", "failed"]
 _Notes = AsyncIterator[tuple[Status, str]]
@@ -33,6 +35,10 @@ _MODEL_ADVICE = {
     "transient": "Check that base_url is the API's root and api its kind, or raise timeout_s.",
     "throttled": "Try again later, or set requests_per_minute.",
     "too_large": "Lower max_tokens, or give the model a larger context.",
+}
+_CANARY_ADVICE = {
+    "model_truncated": "even a two-row task ran out of tokens. Raise max_tokens.",
+    "model_refused": "refused a harmless task. Check the provider's content filter.",
 }
 
 
@@ -111,13 +117,20 @@ async def _history(config: Config) -> _Notes:
 
 async def _source(config: Config, name: str | None, document_id: str | None) -> _Notes:
     advice = f"Check sources.{name}." if name else "Run `tallygate migrate`."
+    witnesses = []
+    with suppress(Stopped):  # The ledger has a check of its own.
+        async with Ledger(config.postgres) as ledger:
+            witnesses = await find_witnesses(ledger, config, name)
     try:
-        async with SourceReader(config, name) as source:
+        async with SourceReader(config.postgres, name, config.sources.get(name or "")) as source:
             if kind := await source.inexact_amount_type():
                 yield "failed", f"the amount column is {kind}, which is not exact. Make it numeric."
                 return
-            [document] = await source.read([document_id or "0"])
-    except SourceUnavailable as error:
+            if document_id is None:
+                await try_source(source, [], witnesses, quick_s=QUICK_S)
+            else:
+                [document] = await source.read([document_id])
+    except ReadFailed as error:
         yield (
             "failed",
             f"{error}. {advice} The query must take the ids as `= any($1)` and give the columns "
@@ -125,7 +138,8 @@ async def _source(config: Config, name: str | None, document_id: str | None) -> 
         )
         return
     if document_id is None:
-        yield "ok", "the query runs and its amounts are exact"
+        untried = "" if witnesses else "; --document ID tries it on real rows"
+        yield "ok", f"the query runs and its amounts are exact{untried}"
     elif document.fault:
         yield "failed", document.fault.detail
     else:
@@ -133,29 +147,23 @@ async def _source(config: Config, name: str | None, document_id: str | None) -> 
 
 
 async def _model(config: Config, model: Model) -> _Notes:
-    prompt = load_prompt(config.worker.prompt_file)
+    """It passes exactly when a worker's canary would."""
+    asker = Asker(model, load_prompt(config.worker.prompt_file), Health())
+    calls: list[Call] = []
     started = time.monotonic()
-    async with Caller(model, prompt) as caller:
-        body = caller.adapter.body([Turn("user", prompt.render(CANARY))])
-        result, call = await caller.send(body, "canary")
+    async with asker.endpoint.caller:
+        result = await asker.ask_canary(calls)
     if isinstance(result, Failure):
         said = f" ({result.message[:300]})" if result.message else ""
         advice = _MODEL_ADVICE[result.kind]
-        if call.status is None and result.kind == "unavailable":
-            advice = f"Check that a server runs at {model.base_url}, and any ca_file or proxy."
+        if calls[-1].status is None and result.kind == "unavailable":
+            advice = f"Check that a server runs at {model.address()}, and any ca_file or proxy."
         yield "failed", f"{result.summary}{said}. {advice}"
-    elif result.ending == "truncated":
-        yield "failed", "even a two-row task ran out of tokens. Raise max_tokens."
-    elif result.ending == "refused":
-        yield "failed", "refused a harmless task. Check the provider's content filter."
+    elif result.failure:
+        malformed = f"answered, but {calls[-1].result}. Check output, or choose another model."
+        yield "failed", _CANARY_ADVICE.get(result.failure.reason, malformed)
+    elif len(calls) > 1:
+        yield "warning", f"needed a repair turn, since {calls[0].result}. Expect more of them."
     else:
-        try:
-            read_claim(result.text)
-        except MalformedClaim as error:
-            yield (
-                "warning",
-                f"answered, but {error}. Expect repair turns and malformed_claim holds.",
-            )
-        else:
-            seconds = time.monotonic() - started
-            yield "ok", f"{result.model or model.model} gave a valid claim in {seconds:.1f} s"
+        seconds = time.monotonic() - started
+        yield "ok", f"{calls[0].model or model.model} gave a valid claim in {seconds:.1f} s"

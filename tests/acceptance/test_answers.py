@@ -9,9 +9,10 @@ from harness.endpoints import Completion, error
 
 def calls_for(deployment, **fields):
     """How many calls each model got for a new request that repeats a question."""
-    before = [len(endpoint.calls) for endpoint in deployment.endpoints]
+    for endpoint in deployment.endpoints:
+        endpoint.calls.clear()
     event = deployment.judge(deployment.request(**fields))
-    calls = [len(each.calls) - n for each, n in zip(deployment.endpoints, before, strict=True)]
+    calls = [sum(not call.is_canary for call in each.calls) for each in deployment.endpoints]
     return event.get("reason", "accepted"), calls
 
 

@@ -26,6 +26,7 @@ topic_prefix = "judgments"
 bounds = { USD = ["0", "5000"] }
 operations = ["sum", "difference", "rate"]
 rates = ["19"]
+rounding = "down"
 
 [policies.fees]
 bounds = { EUR = [0, 99.99] }

@@ -12,10 +12,10 @@ import confluent_kafka
 from aiohttp import web
 
 from chaos import load
-from chaos.proxy import NotReached
+from chaos.proxy import NotReached, ports_of
 from harness.deployment import eventually
 from harness.disasters import Topics
-from harness.endpoints import error
+from harness.endpoints import Completion, error
 
 # Longer than the publisher's lease, a claim's lease and a transaction's timeout.
 PAST_EVERY_LEASE_S = 12
@@ -62,6 +62,10 @@ ENDPOINT_FAULTS = {
     "loses the model": lambda _: error(404, "model_not_found"),
     "answers with a web page": lambda _: web.Response(text="<html>", content_type="text/html"),
 }
+REPLIES_WITHOUT_A_CLAIM = {
+    "answers nothing": lambda _: "",
+    "filters everything": lambda _: Completion("", "refused"),
+}
 
 
 class Faults:
@@ -91,6 +95,10 @@ class Faults:
             faults[f"lose the answer to {step}"] = partial(self.lose_answer, step)
         for name, script in ENDPOINT_FAULTS.items():
             faults[f"an endpoint {name}"] = partial(self.break_endpoint, script, 1)
+        for name, script in REPLIES_WITHOUT_A_CLAIM.items():
+            faults[f"an endpoint {name}"] = partial(self.break_endpoint, script, 1, canary_last=True)
+        for trouble in ("raises", "hangs"):
+            faults[f"the query {trouble} on a document"] = partial(self.break_document, trouble)
         for service in ("postgres", "kafka"):
             faults[f"cut a worker off from {service}"] = partial(self.cut_off, service)
             faults[f"cut every connection to {service}"] = partial(self.cut_all, service)
@@ -108,6 +116,11 @@ class Faults:
                 self.break_endpoint, ENDPOINT_FAULTS["fails"], 0.5
             ),
             "an endpoint goes away": self.stop_endpoint,
+            "one request is always throttled": self.throttle_request,
+            "cut a worker off from an endpoint": self.cut_off_from_endpoint,
+            "the query fails on every document": self.break_source,
+            "the largest requests and documents": self.send_largest,
+            "a compressed batch of oversized records": self.send_oversized,
         }
         if self._brokers:
             faults["kill a broker"] = self.kill_broker
@@ -282,7 +295,8 @@ class Faults:
 
     # Endpoints
 
-    def break_endpoint(self, script, share, chance):
+    def break_endpoint(self, script, share, chance, *, canary_last=False):
+        """A refusal is a verdict if the next canary passes, so for those the canary heals last."""
         endpoint = chance.choice(self._deployment.endpoints)
         hit = threading.Event()
 
@@ -295,6 +309,9 @@ class Faults:
             endpoint.script = broken
             if hit.wait(30):
                 time.sleep(seconds)
+            if canary_last:
+                endpoint.script = lambda call: (script if call.is_canary else load.answer)(call)
+                time.sleep(PAST_EVERY_LEASE_S + 6)  # A frozen worker sends its canary late.
             endpoint.script = load.answer
         if not hit.is_set():
             raise NotReached
@@ -305,3 +322,61 @@ class Faults:
             endpoint.stop()
             time.sleep(chance.uniform(1, 4))
             endpoint.start()
+
+    def cut_off_from_endpoint(self, chance):
+        endpoint = chance.choice(self._deployment.endpoints)
+        ours = {}
+
+        def reset_its_calls(call):
+            port = call.request.transport.get_extra_info("peername")[1]
+            if port not in ours:
+                ours.update({port: False} | dict.fromkeys(ports_of(worker), True))
+            return (_reset if ours[port] else load.answer)(call)
+
+        with self._only_one(endpoint.name), self._fleet.take(self._fleet.pick(chance)) as worker:
+            endpoint.script = reset_its_calls
+            time.sleep(8)
+            endpoint.script = load.answer
+        if not any(ours.values()):
+            raise NotReached
+
+    def throttle_request(self, chance):
+        """It lasts until the ledger says why that request waits."""
+        endpoint = chance.choice(self._deployment.endpoints)
+
+        def throttle(request):
+            endpoint.scripts[request["question"]] = lambda _: error(
+                429, "rate_limit_exceeded", headers={"retry-after": "60"}
+            )
+
+        request = self._load.send_odd(prepare=throttle)
+        named = "select from pending where request_id = $1 and waits_for like '%HTTP 429%'"
+        eventually(lambda: self._load.sql(named, request["request_id"]), 180)
+        del endpoint.scripts[request["question"]]
+        due = "update pending set ready_at = now() where request_id = $1 and worker is null"
+        self._load.sql(due, request["request_id"])
+
+    # Sources and sizes
+
+    def break_document(self, trouble, chance):
+        def prepare(request):
+            self._load.sql("insert into troubles values ($1, $2)", request["document_id"], trouble)
+
+        for _ in range(3):
+            self._load.send_odd("source_invalid", prepare=prepare)
+
+    def break_source(self, chance):
+        with self._only_one("source"):
+            self._load.sql("insert into troubles values ('*', 'raises')")
+            self._load.send_odd()
+            time.sleep(chance.uniform(2, 5))
+            self._load.sql("delete from troubles where document_id = '*'")
+
+    def send_largest(self, chance):
+        for _ in range(20):
+            self._load.send_odd(context="It went back. " * 34_000)
+        for _ in range(3):
+            self._load.send_odd(rows=10_000)
+
+    def send_oversized(self, chance):
+        self._load.send_past_the_limit(50)

@@ -55,6 +55,7 @@ class Load:
         self._held = []
         self._late = {}
         self._undelivered = []
+        self._sending = threading.Lock()
         self._sql_lock = threading.Lock()
         self._producer = confluent_kafka.Producer(
             {"bootstrap.servers": deployment.bootstrap_servers, "enable.idempotence": True}
@@ -127,12 +128,33 @@ class Load:
             yield chance.choice(_JUNK)
 
     def send(self, how_many):
-        documents, records = {}, []
-        goal = self.requests + how_many
-        while self.requests < goal:
-            requests = self._case(documents)
-            self._recent += requests
-            records += [*requests, *self._noise()]
+        with self._sending:
+            documents, records = {}, []
+            goal = self.requests + how_many
+            while self.requests < goal:
+                requests = self._case(documents)
+                self._recent += requests
+                records += [*requests, *self._noise()]
+            self._send(documents, records)
+
+    def send_odd(self, expect="accepted", *, rows=3, prepare=id, **fields):
+        """One request for a fault. `prepare` is given it before it is sent."""
+        with self._sending:
+            name = f"order-{self.requests}"
+            request = self._request(name, expect, "r1, r3", "reports") | fields
+            prepare(request)
+            self._send({name: [(f"line-{n}", 100 + n) for n in range(rows)]}, [request])
+        return request
+
+    def send_past_the_limit(self, how_many):
+        """Records that must each be refused, in one small compressed batch."""
+        with self._sending:
+            partition = self._random.randrange(self.partitions)
+            self.records += how_many
+        values = [b" " * 1_100_000] * how_many
+        send_batch(self._deployment, values, partition=partition)
+
+    def _send(self, documents, records):
         if documents:
             self._add(documents)
         for record in records:

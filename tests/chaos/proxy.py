@@ -213,7 +213,7 @@ class Proxy:
                 client[1].close()
                 return
             link.service, link.server_port = service, port
-            if any(link.port in _ports(w) for w, what in self._cut_off.items() if what == service):
+            if any(link.port in ports_of(w) for w, what in self._cut_off.items() if what == service):
                 link.sending.clear()
             if service in self._refused and self._is_of(link, self._refused[service]):
                 link.cut()
@@ -255,18 +255,18 @@ class Proxy:
 
     def owner(self, link):
         for worker in self._deployment.workers:
-            if link.port in _ports(worker):
+            if link.port in ports_of(worker):
                 return worker
         raise NotReached
 
     def links(self, service, worker=None):
-        ports = worker and _ports(worker)
+        ports = worker and ports_of(worker)
         ours = [link for link in self._links.copy() if link.service == service]
         return [link for link in ours if worker is None or link.port in ports]
 
     @staticmethod
     def _is_of(link, worker):
-        return worker is None or link.port in _ports(worker)
+        return worker is None or link.port in ports_of(worker)
 
     @contextmanager
     def refusing(self, service, worker=None):
@@ -298,7 +298,7 @@ class Proxy:
                 link.silence()
 
 
-def _ports(worker):
+def ports_of(worker):
     with suppress(psutil.Error):
         if worker.process.poll() is None:
             return {

@@ -13,6 +13,7 @@ from chaos.faults import Faults
 from chaos.fleet import Fleet
 from chaos.proxy import NotReached, Proxy
 from harness.deployment import Deployment, eventually
+from harness.troubles import add_troubled_source
 from tallygate_ops.stack.ports import free_port
 
 _FAULTS_AT_ONCE = 4
@@ -59,7 +60,7 @@ def deployment_under_load(services, directory, environment=None):
     with Deployment(services, directory) as deployment:
         deployment.environment |= environment or {}
         deployment.settings["kafka"]["partitions"] = 3
-        deployment.settings["policies"] = load.POLICIES
+        deployment.settings["policies"] = dict(load.POLICIES)
         deployment.settings["worker"] |= {
             "max_in_flight": 256,
             "log_level": "warning",
@@ -76,6 +77,7 @@ def deployment_under_load(services, directory, environment=None):
             deployment.run("migrate")
         else:
             deployment.migrate()
+        add_troubled_source(deployment, policies=["reports"])
         yield deployment
 
 

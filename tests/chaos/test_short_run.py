@@ -17,6 +17,8 @@ FAULTS = [
     "kill Postgres",
     "an endpoint resets",
     "an endpoint drips",
+    "one request is always throttled",
+    "the query raises on a document",
 ]
 
 

@@ -51,6 +51,7 @@ def test_right_claims_give_the_publishers_figure_and_shared_slips_give_none(depl
         "bounds": {case.request.unit: ["-" + "9" * 20, "9" * 20] for case in cases},
         "operations": ["sum", "difference", "rate"],
         "rates": sorted({case.request.rate.percent for case in cases if case.request.rate}),
+        "places": {c.request.unit: c.request.rate.places for c in cases if c.request.rate},
         "rows": "reusable",
     }
     deployment.add_documents({case.case_id: case.document.rows for case in cases})

@@ -130,7 +130,7 @@ class Endpoint:
         self.calls = []
         self.port = 0
         self._ssl_context = ssl_context
-        self._keep_calls = keep_calls
+        self.keeps_calls = keep_calls
         self._runner = None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -188,7 +188,7 @@ class Endpoint:
 
     async def _handle(self, request):
         call = Call(request, await request.content.read())
-        if self._keep_calls:
+        if self.keeps_calls:
             self.calls.append(call)
         reply = self.scripts.get(call.question, self.script)(call)
         if inspect.isawaitable(reply):

@@ -8,7 +8,8 @@ from itertools import pairwise
 import pytest
 from aiohttp import web
 
-from harness.endpoints import Call, Endpoint, error, reset
+from harness.endpoints import Call, Completion, Endpoint, error, reset
+from tallygate_worker.breaker import Postponed
 from tallygate_worker.health import Health
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.prompt import default_prompt
@@ -23,16 +24,24 @@ def server():
         yield server
 
 
-def ask(server, *questions, **settings):
-    """Each question's hold reason, or "claim"."""
+def ask(server, *questions, patience_s=60, **settings):
+    """Each question's hold reason, or "claim", or why it was postponed."""
+
+    async def outcome(asker, question):
+        try:
+            answer = await asker.ask(TASK.format(question), question, [])
+        except Postponed as postponed:
+            return postponed.cause
+        return answer.failure.reason if answer.failure else "claim"
 
     async def job():
-        asker = Asker(Model(**server.settings(**settings)), default_prompt(), Health())
+        model = Model(**server.settings(**settings))
+        asker = Asker(model, default_prompt(), Health(), patience_s=patience_s)
         async with asker.endpoint.caller, asyncio.timeout(60), asyncio.TaskGroup() as group:
-            breaker = group.create_task(asker.endpoint.breaker.serve())
-            asked = await asyncio.gather(*(asker.ask(TASK.format(q), q) for q in questions))
+            breaker = group.create_task(asker.breaker.serve())
+            outcomes = await asyncio.gather(*(outcome(asker, each) for each in questions))
             breaker.cancel()
-        return [answer.failure.reason if answer.failure else "claim" for answer, _ in asked]
+        return outcomes
 
     return asyncio.run(job())
 
@@ -102,10 +111,46 @@ def test_a_request_is_blamed_only_between_passing_canaries(server, reply, calls,
     assert canary | {"messages": 0} == request | {"messages": 0}
 
 
-def test_a_canary_passes_on_any_completion(server):
-    server.script = lambda _: "Tweet."
+def test_a_canary_passes_on_a_wrong_claim_and_after_a_repair(server):
+    server.script = in_turn(lambda _: "Tweet.", lambda call: call.claim(value="1"))
     server.scripts["poison"] = lambda _: error(400)
     assert ask(server, "poison") == ["model_error"]
+    assert pattern(server) == "RccRc"
+
+
+NO_CLAIMS = {
+    "malformed_claim": lambda _: "",
+    "model_refused": lambda _: Completion("", "refused"),
+    "model_truncated": lambda _: Completion("{", "truncated"),
+}
+
+
+@pytest.mark.parametrize("reason", NO_CLAIMS)
+def test_a_reply_without_a_claim_is_a_verdict_only_if_the_canary_gets_one(server, reason):
+    server.scripts["a"] = NO_CLAIMS[reason]
+    assert ask(server, "a", repair_turns=0) == [reason]
+    assert pattern(server) == "Rc"
+
+    server.script = in_turn(*[NO_CLAIMS[reason]] * 3, Call.claim)
+    assert ask(server, "b", repair_turns=0) == ["claim"]
+    assert pattern(server) == "Rc" + "RcccR"
+
+
+@pytest.mark.parametrize("status", [429, 503, 402])
+def test_a_request_that_is_always_turned_away_is_postponed_alone(server, status):
+    server.scripts["poison"] = lambda _: error(status, headers={"Retry-After": "60"})
+    outcomes = ask(server, "poison", *"abcdef", max_concurrency=1, patience_s=3)
+    assert (
+        outcomes == [f"model alpha answers this request with HTTP {status} failed"] + ["claim"] * 6
+    )
+    assert len(server.asked("poison")) == 1
+
+
+def test_a_retry_after_that_the_canary_gets_too_stops_the_endpoint(server):
+    server.script = lambda _: error(429, headers={"Retry-After": "60"})
+    outcomes = ask(server, *map(str, range(50)), max_concurrency=1, patience_s=0.5)
+    assert outcomes[-1].startswith("model alpha is down: HTTP 429")
+    assert pattern(server) in ("RRc", "RRRc")
 
 
 @pytest.mark.parametrize("code", ["invalid_request_error", "context_length_exceeded"])
@@ -173,10 +218,10 @@ def test_requests_per_minute_spaces_the_calls(server):
 
 @pytest.mark.parametrize("turns", [0, 1, 3])
 def test_repair_is_bounded(server, turns):
-    server.script = lambda _: ""
+    server.scripts["a"] = lambda _: ""
     assert ask(server, "a", repair_turns=turns) == ["malformed_claim"]
-    assert len(server.calls) == turns + 1
-    assert all(server.calls[-1].turns), "providers refuse an empty turn"
+    assert len(server.asked("a")) == turns + 1
+    assert all(server.asked("a")[-1].turns), "providers refuse an empty turn"
 
 
 def test_a_well_formed_wrong_claim_is_never_repaired(server):

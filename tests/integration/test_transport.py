@@ -60,7 +60,10 @@ def test_https_needs_a_trusted_authority_and_the_right_name(name, tmp_path, monk
     assert [isinstance(each, Completion) for each in results] == [name == "127.0.0.1"] * 2
 
 
-@pytest.mark.parametrize("setting", [{"ca_file": __file__}, {"proxy": "ftp://me:hunter2@host"}])
+@pytest.mark.parametrize(
+    "setting",
+    [{"ca_file": __file__, "base_url": "https://127.0.0.1:1"}, {"proxy": "ftp://me:hunter2@host"}],
+)
 def test_a_setting_that_cannot_work_is_named(setting):
     with Endpoint("alpha") as server, pytest.raises(BadConfig, match=next(iter(setting))) as error:
         call(server, **setting)

@@ -65,6 +65,7 @@ CASES = {
         {COMPLETE: "0x30", FAILED: "0+1x30"},
     ),
     "PolicyPaused": (250, {"paused_policies": "1x250"}, {"paused_policies": "0x150 1x100"}),
+    "ConfigError": (10, {"config_error": "1x10"}, {"config_error": "0x5 1 0x4"}),
     "GaugesMissing": (
         15,
         WORKER | {"outbox_size": "0x15"},

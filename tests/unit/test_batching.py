@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tallygate_worker.batching import Batcher, MemberAtFault, NobodyAtFault
+from tallygate_worker.batching import Batcher, MemberAtFault
 
 
 def run(items, characters=0, **options):
@@ -14,8 +14,6 @@ def run(items, characters=0, **options):
             raise MemberAtFault
         if 666 in batch:
             raise KeyError
-        if 503 in batch:
-            raise NobodyAtFault
         return [2 * item for item in batch]
 
     async def job():
@@ -66,10 +64,3 @@ def test_an_unforeseen_error_fails_one_member_too():
     (first, second, third), _ = run([1, 666, 2])
 
     assert (first, type(second), third) == (2, KeyError, 4)
-
-
-def test_an_outage_fails_all_that_wait_in_one_try():
-    results, batches = run([1, 503, 2], limit=lambda: 2)
-
-    assert [type(result) for result in results] == [NobodyAtFault] * 3
-    assert len(batches) == 1

@@ -159,3 +159,65 @@ def test_with_no_configuration_at_all_no_default_database_is_touched(tmp_path, m
         load_config()
     monkeypatch.setenv("TALLYGATE_POSTGRES__SCHEMA", "other")
     assert load_config().postgres.schema_name == "other"
+
+
+TWO_CURRENCIES = GOOD.replace("] }", '], EUR = ["0", "5000"] }')
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (TWO_CURRENCIES + 'review_above = { USD = "500" }', "review_above omits EUR"),
+        (GOOD + "places = { EUR = 2 }", "places.EUR names a unit that is not in bounds"),
+        (GOOD + "approvals = true", "approvals: must be 1 or 2"),
+        (GOOD + '[kafka]\nsasl_password = "hunter2"', "sasl_password needs security_protocol"),
+        (GOOD + f'[kafka]\nkey_file = "{__file__}"', "key_file needs cert_file"),
+        (GOOD.replace('"m2"', f'"m2"\nca_file = "{__file__}"'), "ca_file needs a base_url"),
+    ],
+    ids=lambda value: "" if "\n" in value else value,
+)
+def test_a_safeguard_that_is_only_partly_given_is_refused(load, text, words):
+    with pytest.raises(BadConfig, match=words):
+        load(text + "\n")
+
+
+@pytest.mark.parametrize("name", ["Refunds", "REFUNDS", "refunds"])
+def test_a_variable_tightens_the_policy_that_it_names_in_any_case(load, monkeypatch, name):
+    monkeypatch.setenv("TALLYGATE_POLICIES__EU_REFUNDS__BOUNDS__KWH", "[0, 10.5]")
+    monkeypatch.setenv("TALLYGATE_POLICIES__EU_REFUNDS__APPROVALS", "2")
+    config = load(GOOD.replace("refunds", f"eu-{name}").replace("USD", "kWh"))
+
+    [(found, policy)] = config.policies.items()
+    assert (found, policy.bounds, policy.approvals) == (f"eu-{name}", {"kWh": ("0", "10.5")}, 2)
+
+
+def test_bounds_given_whole_replace_the_files_and_other_tables_add_to_it(load, monkeypatch):
+    monkeypatch.setenv("TALLYGATE_POLICIES__REFUNDS", '{"bounds": {"EUR": ["0", "9"]}}')
+    policy = load(TWO_CURRENCIES + "approvals = 2").policies["refunds"]
+    assert (policy.bounds, policy.approvals) == ({"EUR": ("0", "9")}, 2)
+
+
+@pytest.mark.parametrize(
+    ("variable", "words"),
+    [
+        ("TALLYGATE_POLICIES__REFUND__BOUNDS__USD", "the file has no refund there"),
+        ("TALLYGATE_POLICIES__OTHER__BOUNDS__UDS", "the file has no uds there, only USD"),
+        ("TALLYGATE_POLICIES__REFUNDS__BOUNDS__USD", "could mean refunds or Refunds"),
+        ("TALLYGATE_POLICY__OTHER__BOUNDS__USD", "policy: is not one of"),
+        ("tallygate_policies_other_bounds", "two underscores follow"),
+    ],
+)
+def test_a_variable_that_would_leave_a_policy_loose_is_refused(load, monkeypatch, variable, words):
+    monkeypatch.setenv(variable, '["0", "1"]')
+    more = '[policies.Refunds]\nbounds = { USD = ["0", "9"] }\n'
+    with pytest.raises(BadConfig, match=words):
+        load(GOOD + more + more.replace("Refunds", "other"))
+
+
+def test_variables_alone_make_a_configuration(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TALLYGATE_POLICIES__REFUNDS__BOUNDS__USD", '["0", "1"]')
+    monkeypatch.setenv("TALLYGATE_POLICIES__REFUNDS__BOUNDS__EUR", '["0", "1"]')
+    monkeypatch.setenv("TALLYGATE_POLICIES__REFUNDS__APPROVALS", "1")
+    monkeypatch.setenv("TALLYGATE_WORKER_SERVICE_HOST", "set by Kubernetes")
+    assert list(load_config().policies["refunds"].bounds) == ["EUR", "USD"]

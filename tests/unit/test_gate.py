@@ -523,3 +523,35 @@ def test_mending_each_fault_in_turn_meets_the_reasons_in_their_documented_order(
 
     reasons = get_args(HoldReason)
     assert met == [*reasons[reasons.index("disagreement") :], "accepted"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "policy", "named", "allowed"),
+    [
+        ("USD", {}, {}, True),
+        ("USD", {}, {"rounding": "half_up", "places": 2}, True),
+        ("USD", {}, {"rounding": "up"}, False),
+        ("USD", {}, {"places": 0}, False),
+        ("JPY", {}, {"places": 2}, False),
+        ("USD", {"rounding": "down"}, {"rounding": "half_up"}, False),
+        (
+            "USD",
+            {"rounding": "down", "places": {"USD": 0}},
+            {"rounding": "down", "places": 0},
+            True,
+        ),
+        ("kWh", {}, {"rounding": "half_up", "places": 0}, False),
+        ("kWh", {}, {}, False),
+        ("kWh", {"places": {"kWh": 3}}, {}, True),
+    ],
+)
+def test_the_policy_owns_the_rounding_of_a_rate(unit, policy, named, allowed):
+    request = Request(
+        **dict.fromkeys(("request_id", "policy", "document_id", "question"), "x"),
+        unit=unit,
+        operation="rate",
+        rate={"percent": "2", **named},
+    )
+    rules = Policy(bounds={unit: ("0", "9")}, operations=["rate"], rates=["2"], **policy)
+    hold = permit(request, rules)
+    assert (hold and hold.reason) == (None if allowed else "not_allowed")

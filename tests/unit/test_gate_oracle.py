@@ -167,6 +167,8 @@ def a_case(rng):
         "bounds": {unit: bounds if sometimes(0.2) else ["-" + "9" * 38, "9" * 38]},
         "operations": [operation],
         "rates": [percent],
+        "rounding": request.get("rate", {}).get("rounding"),
+        "places": {unit: request["rate"]["places"]} if "rate" in request else {},
         "rows": rng.choice(["once", "reusable"]),
         "min_confidence": rng.choice(["low", "medium", "medium", "medium", "high"]),
         "review_above": {unit: near(abs(value)).lstrip("-")} if sometimes(0.2) else {},

@@ -75,7 +75,7 @@ def test_metadata_is_copied_exactly():
         (record(limit={"max": "1", "inclusive": "false"}), "limit.inclusive: "),
         (record(operation="rate"), "rate: is required"),
         (record(rate=FULL["rate"]), "rate: is allowed only"),
-        (record(base=FULL, rate={"percent": "19", "places": 2}), "rate.rounding: is required"),
+        (record(base=FULL, rate={"places": 2}), "rate.percent: is required"),
         (record(row_count=True), "row_count: "),
         (record(row_count=0), "row_count: "),
         (record(request_id=7), "request_id: "),

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,23 +25,12 @@ class MemberAtFault(Exception):
     """A batch failed because of what one of its members holds."""
 
 
-class NobodyAtFault(Exception):
-    """A batch failed, and so would any other."""
-
-
-def _fail(members: Sequence[tuple[Any, ...]], error: Exception) -> None:
-    for _, result, *_ in members:
-        if not result.done():
-            result.set_exception(error)
-
-
 class Batcher(Generic[Item, Result]):
     """Runs one batch at a time. Whatever is submitted meanwhile forms the next, so an item is
     never answered by a statement that began before it was submitted. When idle, it starts at once,
     or, with `linger_s`, after that long or at the next `flush`.
 
-    `NobodyAtFault` fails every item that is waiting. After any other error the batch is halved
-    until the member at fault is alone, and only it fails.
+    After an error the batch is halved until the member at fault is alone, and only it fails.
     """
 
     def __init__(
@@ -79,15 +68,11 @@ class Batcher(Generic[Item, Result]):
         while True:
             await self._due.wait()
             batch = self._take()
-            try:
-                await self._settle(batch)
-            except NobodyAtFault as error:
-                # It may have taken a whole timeout. Those behind must not wait one out each.
-                _fail([*batch, *self._waiting], error)
-                self._waiting.clear()
-                self._due.clear()
-            if not self._linger_s and len(self._waiting) < len(batch):
-                await let_work_gather(len(batch))
+            await self._settle(batch)
+            done = len(batch)
+            del batch  # Its results may be large, and the next batch a long time coming.
+            if len(self._waiting) < done:
+                await let_work_gather(done)
 
     def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         batch: list[tuple[Item, asyncio.Future[Result]]] = []
@@ -103,11 +88,11 @@ class Batcher(Generic[Item, Result]):
     async def _settle(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:
             values = await self._run([item for item, _ in batch])
-        except NobodyAtFault:
-            raise
         except Exception as error:
             if len(batch) == 1:
-                _fail(batch, error)
+                [(_, result)] = batch
+                if not result.done():
+                    result.set_exception(error)
             else:
                 await self._settle(batch[: len(batch) // 2])
                 await self._settle(batch[len(batch) // 2 :])

@@ -1,10 +1,9 @@
-"""`tallygate.toml` and the `TALLYGATE_*` variables that override it."""
+"""The configuration: all of it for a worker, and only its addresses for an operator."""
 
-import os
-import tomllib
-from decimal import Decimal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -16,21 +15,14 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import (
-    BaseSettings,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-    SettingsError,
-)
 
+from tallygate import config_file
 from tallygate.faults import describe
 from tallygate.kafka_settings import Kafka
 from tallygate.requests import Name
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.models.settings import Model
-
-DEFAULT_PATH = Path("tallygate.toml")
 
 
 class _Section(BaseModel):
@@ -55,9 +47,16 @@ class Postgres(_Database):
     )
 
 
-class Source(_Database):
-    query: str
+class SourceAddress(_Database):
+    model_config = ConfigDict(extra="ignore")
+
     dsn: SecretStr | None = None
+
+
+class Source(SourceAddress):
+    model_config = ConfigDict(extra="forbid")
+
+    query: str
     timeout_s: PositiveFloat = 10
 
     @field_validator("query")
@@ -79,33 +78,30 @@ class Worker(_Section):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
 
-class Config(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="TALLYGATE_", env_nested_delimiter="__", extra="forbid", frozen=True
-    )
+class Addresses(_Section):
+    """What operators' commands take from their own file. Rules come from the ledger, so the rest
+    of that file can be outdated, or missing, and change nothing.
+    """
+
+    model_config = ConfigDict(extra="ignore")
 
     kafka: Kafka = Kafka()
     postgres: Postgres = Postgres()
+    sources: Mapping[Name, SourceAddress] = {}
+    policies: Mapping[Name, Any] = {}
+    """Only for their names, so that one can be paused before any worker has run it."""
+
+
+class Config(Addresses):
     worker: Worker = Worker()
     models: list[Model] = []
-    policies: dict[Name, Policy] = {}
-    sources: Annotated[dict[Name, Source], Field(default_factory=dict)]
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
+    sources: Mapping[Name, Source] = {}
+    policies: Mapping[Name, Policy] = {}
 
     @field_validator("models", mode="before")
     @classmethod
     def _in_order(cls, models: object) -> object:
-        """`load_config` numbers the models, so that TALLYGATE_MODELS__0__… can reach into one."""
+        """The models come numbered, so that TALLYGATE_MODELS__0__… can reach into one."""
         if not isinstance(models, dict):
             return models
         if not all(key in ("0", "1") for key in models):
@@ -146,51 +142,43 @@ class Config(BaseSettings):
             raise BadConfig("policies: add a [policies.NAME] table, or every request would be held")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+Settings = TypeVar("Settings", bound=Addresses)
+
+
+@contextmanager
+def _as_bad_config() -> Iterator[None]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
-    except OSError as error:
-        raise BadConfig(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadConfig(f"{path} is not UTF-8; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise BadConfig(f"{path} is not valid TOML: {error}") from None
+        yield
+    except config_file.UnusableConfig as error:
+        raise BadConfig(str(error)) from None
 
 
-def _refuse_misspelt_variables(config: Config) -> None:
-    """A variable that was meant as an override must not be ignored."""
-    keys = {model.api_key_env for model in config.models}
-    for variable in os.environ.keys() - keys:
-        for section in Config.model_fields:
-            start = f"TALLYGATE_{section.upper()}_"
-            if variable.startswith(start) and not variable.startswith(f"{start}_"):
-                meant = f"{start}_{variable.removeprefix(start)}"
-                raise BadConfig(f"{variable}: two underscores follow the section, as in {meant}")
+def read_toml(path: Path) -> dict[str, Any]:
+    with _as_bad_config():
+        return config_file.read_toml(path)
 
 
-def load_config(path: Path | None = None) -> Config:
-    """Read `path`, or `tallygate.toml` if there is one, and then the environment."""
-    if path is None and DEFAULT_PATH.exists():
-        path = DEFAULT_PATH
-    sections = tuple(f"TALLYGATE_{section.upper()}" for section in Config.model_fields)
-    if path is None and not any(variable.upper().startswith(sections) for variable in os.environ):
+def load_settings(kind: type[Settings], path: Path | None = None) -> Settings:
+    """Read `path`, or the file in use if there is one, and then the environment."""
+    path = config_file.file_in_use(path)
+    with _as_bad_config():
+        tables = config_file.read_settings(path)
+    if path is None and not tables:
         raise BadConfig(
             "There is no tallygate.toml here. Write one with `tallygate init`, or name one with "
             "--config or TALLYGATE_CONFIG."
         )
-    tables = read_toml(path) if path else {}
-    # BaseSettings would take keys such as `_env_file` as its own options.
-    if unknown := sorted(tables.keys() - Config.model_fields.keys()):
-        raise BadConfig(f"{path}: {unknown[0]}: is not one of {', '.join(Config.model_fields)}")
-    if isinstance(models := tables.get("models"), list) and len(models) == 2:
-        tables["models"] = {"0": models[0], "1": models[1]}
-    try:
-        config = Config(**tables)
-    except ValidationError as error:
-        raise BadConfig(f"{path or 'configuration'}: {describe(error)}") from None
-    except SettingsError as error:
+    where = path or "configuration"
+    if unknown := sorted(tables.keys() - config_file.SECTIONS):
         raise BadConfig(
-            f"a TALLYGATE_ variable for a whole section must be JSON: {error}"
-        ) from None
-    _refuse_misspelt_variables(config)
-    return config
+            f"{where}: {unknown[0]}: is not one of {', '.join(config_file.SECTIONS)}. Check the "
+            "file and the TALLYGATE_ variables."
+        )
+    try:
+        return kind.model_validate(tables)
+    except ValidationError as error:
+        raise BadConfig(f"{where}: {describe(error)}") from None
+
+
+def load_config(path: Path | None = None) -> Config:
+    return load_settings(Config, path)

@@ -17,6 +17,7 @@ class Health:
         self._said_at: dict[str, float] = {}
         self._retried_at = -float("inf")
         self.waiting_for: dict[str, str] = {}
+        self.config_error: str | None = None
         self.started = False
 
     def beat(self, loop: str) -> None:

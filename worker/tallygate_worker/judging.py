@@ -15,9 +15,10 @@ from tallygate.events import Accepted, Held, Rejected
 from tallygate.requests import read_request
 from tallygate_worker import metrics
 from tallygate_worker.batching import Batcher
+from tallygate_worker.breaker import Postponed
 from tallygate_worker.config import Worker
 from tallygate_worker.health import Health
-from tallygate_worker.judgment import Judge, NotYet
+from tallygate_worker.judgment import Judge
 from tallygate_worker.ledger.database import Ledger, columns
 from tallygate_worker.ledger.decisions import Attempt
 from tallygate_worker.logs import log, without_message
@@ -26,7 +27,7 @@ from tallygate_worker.room import Room
 LEASE_S = 10
 _SHORTEST_POLL_S = 0.01
 _LONGEST_POLL_S = 0.25
-_GRACE_POLL_S = 0.5
+_AFTER_A_PAUSE_S = 0.5
 # Those that start together stay together, and a live request waits for each batch that it meets.
 _REPLAYS_AT_ONCE = 4
 _AFTER_AN_OUTAGE_S = 2
@@ -52,7 +53,7 @@ class Judging:
     ) -> None:
         self.worker_id = worker_id
         self.in_flight: set[tuple[str, int]] = set()
-        self.room = Room(settings.max_in_flight)
+        self.room = Room(settings.max_in_flight, closed=judge.lacks_a_model)
         self.others_want = 0
         self.paused_policies: set[str] = set()
         self._postponements = Batcher(self._postpone)
@@ -110,7 +111,8 @@ class Judging:
         return max(0, min(share, _REPLAYS_AT_ONCE, *shares))
 
     async def _claim(self, most: int, *, live: bool) -> int:
-        claims = await self._ledger.fetch("claim", self.worker_id, LEASE_S, live, most)
+        limits = most, self.room.bytes_to_take
+        claims = await self._ledger.fetch("claim", self.worker_id, LEASE_S, live, *limits)
         if not claims:
             return 0
         now = time.monotonic()
@@ -119,11 +121,11 @@ class Judging:
         for request_id, number, fresh, age_s in claims:
             try:
                 request_hash, traceparent, body = stored[request_id]
-                request = read_request(body.encode())
+                request = read_request(record := body.encode())
             except Exception as error:
                 self._report_error(request_id, error)
             else:
-                attempt = Attempt(request, request_hash, traceparent, number, fresh)
+                attempt = Attempt(request, request_hash, traceparent, number, fresh, len(record))
                 self._start(attempt, since=now - age_s, live=live)
         return len(claims)
 
@@ -137,7 +139,7 @@ class Judging:
         key = attempt.request.request_id, attempt.number
         if key not in self.in_flight:
             self.in_flight.add(key)
-            self.room.enter()
+            self.room.enter(attempt.size)
             self._replays += not live
             self._tasks.create_task(self._see_through(attempt, since, live))
 
@@ -148,38 +150,38 @@ class Judging:
         try:
             if attempt.request.policy in self.paused_policies:
                 await self._parkings.submit((request_id, attempt.request.policy))
-            elif (delay_s := await self._try(attempt, since, live)) is not None:
-                await self._postponements.submit((request_id, delay_s))
+            elif wait := await self._try(attempt, since, live):
+                await self._postponements.submit((request_id, *wait))
         finally:
             self.in_flight.discard((request_id, attempt.number))
             self._replays -= not live
-            self.room.leave()
+            self.room.leave(attempt.size)
 
-    async def _try(self, attempt: Attempt, since: float, live: bool) -> float | None:
-        """Gives the time to wait before another try, if one is needed."""
+    async def _try(self, attempt: Attempt, since: float, live: bool) -> tuple[float, str] | None:
+        """Gives how long to wait before another try, and why, if one is needed."""
         grace_left_s = since + self._settings.grace_s - time.monotonic()
         try:
-            outcome = await self._judge.judge(attempt, in_grace=grace_left_s > 0)
-        except NotYet as reason:
-            if reason.outage:
-                # The longer it lasts, the more requests there are to claim and put back.
-                waited_s = time.monotonic() - since
-                wait_s = min(max(_AFTER_AN_OUTAGE_S, waited_s / 4), _AFTER_AN_ERROR_S)
-                return wait_s * random.uniform(0.5, 1.5)
-            return min(grace_left_s, _GRACE_POLL_S)
+            outcome = await self._judge.judge(attempt, grace_left_s=grace_left_s)
+        except Postponed as postponed:
+            # The longer it lasts, the more requests there are to take and put back.
+            waited_s = time.monotonic() - since
+            wait_s = min(max(_AFTER_AN_OUTAGE_S, waited_s / 4), _AFTER_AN_ERROR_S)
+            if self.room.closed():  # This worker will not take it again, and another may at once.
+                wait_s = 0
+            return postponed.delay_s or wait_s * random.uniform(0.5, 1.5), postponed.cause
         except Exception as error:
             self._report_error(attempt.request.request_id, error)
-            return _AFTER_AN_ERROR_S
+            return _AFTER_AN_ERROR_S, f"an unforeseen {type(error).__name__}; see the worker's log"
         if outcome is None:
             # If the attempt is closed this changes nothing. If not, its policy has been paused.
-            return _GRACE_POLL_S
+            return _AFTER_A_PAUSE_S, "its policy was paused"
         self._report(outcome)
         if live:  # A replay waits on purpose, and is no sign of a slow worker.
             metrics.DECISION_SECONDS.observe(time.monotonic() - since)
         return None
 
-    async def _postpone(self, waits: list[tuple[str, float]]) -> list[None]:
-        await self._ledger.fetch("postpone", self.worker_id, *columns(waits, 2))
+    async def _postpone(self, waits: list[tuple[str, float, str]]) -> list[None]:
+        await self._ledger.fetch("postpone", self.worker_id, *columns(waits, 3))
         return [None] * len(waits)
 
     async def _park(self, requests: list[tuple[str, str]]) -> list[None]:

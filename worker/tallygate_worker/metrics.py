@@ -24,6 +24,7 @@ INTERNAL_ERRORS = Counter(
 )
 PUBLISHED = Counter("tallygate_events_published", "Events committed to Kafka by this worker.")
 WAITING = Gauge("tallygate_waiting", "1 while the worker waits for a service.", ["service"])
+CONFIG_ERROR = Gauge("tallygate_config_error", "1 while the edited configuration does not load.")
 
 CALLS = Counter(
     "tallygate_model_calls", "HTTP calls, by how they ended or failed.", ["model", "outcome"]

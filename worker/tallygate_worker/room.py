@@ -8,6 +8,9 @@ from contextlib import contextmanager, suppress
 
 _AHEAD_S = 0.25
 _GATHER_S = 0.05
+# Judging a request takes up to thirty times the bytes of its record.
+_RECORD_BYTES_FOR_EACH_PLACE = 24_000
+_LEAST_PLACES = 256
 
 
 class Room:
@@ -15,10 +18,19 @@ class Room:
     places stands empty while Postgres is read and written, there is also room for as many as were
     finished in the last quarter of a second or so, up to nearly as many again. With slow models
     that is none, and a worker hoards nothing that another could judge.
+
+    There is no room while the requests' records fill their bytes, or while `closed` is true.
     """
 
-    def __init__(self, max_in_flight: int, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        max_in_flight: int,
+        clock: Callable[[], float] = time.monotonic,
+        closed: Callable[[], bool] = bool,
+    ) -> None:
         self._clock = clock
+        self.closed = closed
+        self._free_bytes = _RECORD_BYTES_FOR_EACH_PLACE * max(max_in_flight, _LEAST_PLACES)
         self.most = max_in_flight
         self._taken = 0
         self._recent = self._recent_at = 0.0
@@ -31,13 +43,22 @@ class Room:
 
     @property
     def free(self) -> int:
+        if self._free_bytes <= 0 or self.closed():
+            return 0
         ahead = min(int(self._finished_recently(self._clock())), self.most - 1)
         return max(0, self.most + ahead - self._taken)
 
-    def enter(self) -> None:
-        self._taken += 1
+    @property
+    def bytes_to_take(self) -> int:
+        """Half of those that are free, since intake and the ledger's queue can both be taking."""
+        return max(1, self._free_bytes // 2)
 
-    def leave(self) -> None:
+    def enter(self, size: int = 0) -> None:
+        self._taken += 1
+        self._free_bytes -= size
+
+    def leave(self, size: int = 0) -> None:
+        self._free_bytes += size
         now = self._clock()
         self._recent, self._recent_at = self._finished_recently(now) + 1, now
         self._taken -= 1

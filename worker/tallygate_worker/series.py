@@ -14,6 +14,7 @@ from tallygate.events import HoldReason, RefusalReason
 from tallygate_worker import metrics
 from tallygate_worker.config import Config
 from tallygate_worker.models.providers.wire import Completion, Failure
+from tallygate_worker.sources import DEFAULT_SOURCE
 
 _SERVICES = ("postgres", "kafka", "kafka (intake)", "kafka (publishing)")
 
@@ -30,7 +31,7 @@ def _decisions(config: Config) -> Iterable[tuple[str, str, str]]:
 def start_at_zero(config: Config) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     models = [model.name for model in config.models]
-    sources = {policy.source or "source_rows" for policy in config.policies.values()}
+    sources = {policy.source or DEFAULT_SOURCE for policy in config.policies.values()}
     endings = get_args(get_type_hints(Completion)["ending"])
     failures = get_args(get_type_hints(Failure)["kind"])
 

@@ -6,9 +6,11 @@ import resource
 import signal
 from contextlib import AsyncExitStack, suppress
 from itertools import count
+from pathlib import Path
 from uuid import uuid4
 
 import anyio
+from anyio.abc import TaskGroup
 
 from tallygate import kafka_clients
 from tallygate_worker import upkeep
@@ -25,8 +27,11 @@ from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.eviction import evict_stopped_workers
 from tallygate_worker.ledger.migrations import check_server, require_migrated
 from tallygate_worker.logs import log
+from tallygate_worker.models.prompt_files import load_prompt
 from tallygate_worker.monitoring import serve_monitoring
 from tallygate_worker.publisher import Publisher
+from tallygate_worker.reloading import follow_file
+from tallygate_worker.rules import Rules
 from tallygate_worker.series import start_at_zero
 from tallygate_worker.tracing import traces
 
@@ -34,29 +39,32 @@ _FLUSH_S = 5
 _LEAVE_S = 2
 
 
-async def run_worker(config: Config) -> None:
-    """Returns once drained after SIGTERM or SIGINT. Raises `Stopped`, perhaps in a group."""
+async def run_worker(config: Config, path: Path | None) -> None:
+    """Returns once drained after SIGTERM or SIGINT. Raises `Stopped`, perhaps in a group.
+
+    `config` was read from `path`, whose policies and sources are read again when it changes.
+    """
     config.require_judging()
     _tune_process()
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop, hangup = asyncio.Event(), asyncio.Event()
+    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup)):
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
 
     health = Health()
     async with AsyncExitStack() as stack:
         ledger = await stack.enter_async_context(Ledger(config.postgres, health))
-        worker = _Worker(config, ledger, health)
+        worker = _Worker(config, path, ledger, health)
         loops = await worker.judge.open(stack)
         start_at_zero(config)
         stack.enter_context(traces(worker.judge))
         port = stack.enter_context(serve_monitoring(config.worker, health))
-        prompt = worker.judge.prompt.version()
+        prompt = worker.prompt.version()
         log.info("starting", worker=str(worker.id), http_port=port, prompt=prompt)
         try:
             async with anyio.create_task_group() as background:
                 for loop in (*loops, worker.judging.serve, Gauges(config).serve):
                     background.start_soon(loop)
-                await worker.run_until(stop)
+                await worker.run_until(stop, hangup, background)
                 background.cancel_scope.cancel()
         finally:
             if worker.has_claimed:
@@ -78,14 +86,17 @@ def _tune_process() -> None:
 
 
 class _Worker:
-    def __init__(self, config: Config, ledger: Ledger, health: Health) -> None:
+    def __init__(self, config: Config, path: Path | None, ledger: Ledger, health: Health) -> None:
         self.id = uuid4()
         self.has_claimed = False
         self._config = config
+        self._path = path
         self._ledger = ledger
         self._health = health
         self._publisher = Publisher(ledger, config.kafka, self.id, health)
-        self.judge = Judge(config, ledger, health)
+        self.prompt = load_prompt(config.worker.prompt_file)
+        self._rules = Rules(config, self.prompt, ledger, self.id, health)
+        self.judge = Judge(config, self.prompt, self._rules, ledger, health)
         self.judging = Judging(
             config.worker,
             self.judge,
@@ -95,12 +106,12 @@ class _Worker:
             on_event=self._publisher.wake,
         )
 
-    async def run_until(self, stop: asyncio.Event) -> None:
+    async def run_until(self, stop: asyncio.Event, hangup: asyncio.Event, tasks: TaskGroup) -> None:
         async with anyio.create_task_group() as starting:
 
             async def start() -> None:
                 await self._check()
-                await self.judge.register_pipelines()
+                await self._rules.adopt(self._config, tasks)
                 self.has_claimed = True
                 starting.cancel_scope.cancel()
 
@@ -115,7 +126,9 @@ class _Worker:
         async with anyio.create_task_group() as publishing:
             publishing.start_soon(self._publisher.run)
             async with anyio.create_task_group() as chores:
-                chores.start_soon(upkeep.keep_alive, ledger, judging, health, intake.wants)
+                rules = self._rules
+                chores.start_soon(upkeep.keep_alive, ledger, judging, rules, health, intake.wants)
+                chores.start_soon(follow_file, self._path, hangup, rules, tasks, health)
                 chores.start_soon(upkeep.expire_answers, ledger)
                 chores.start_soon(evict_stopped_workers, ledger)
                 async with anyio.create_task_group() as feeding:
@@ -152,12 +165,6 @@ class _Worker:
 
     async def _drain(self) -> None:
         """Let the requests in flight finish. Those that cannot are left to the next worker."""
-        endpoints = [asker.endpoint for asker in self.judge.askers]
         with anyio.move_on_after(self._config.worker.drain_s):
-            while self.judging.in_flight:
-                blocked = any(endpoint.breaker.paused for endpoint in endpoints) and all(
-                    endpoint.breaker.paused or not endpoint.slots.active for endpoint in endpoints
-                )
-                await anyio.sleep(0.2 if blocked else 0.02)
-                if blocked:
-                    return
+            while self.judging.in_flight:  # noqa: ASYNC110
+                await anyio.sleep(0.02)

@@ -19,7 +19,8 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from tallygate.events import Accepted
-from tallygate_worker.judgment import Judge, NotYet, Outcome
+from tallygate_worker.breaker import Postponed
+from tallygate_worker.judgment import Judge, Outcome
 from tallygate_worker.ledger.decisions import Attempt
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.endpoint import Endpoint
@@ -59,7 +60,7 @@ def _fail(span: Span, kind: str) -> None:
 def _trace_attempts(tracer: Tracer, judge: Judge) -> None:
     untraced = judge.judge
 
-    async def traced(attempt: Attempt, *, in_grace: bool) -> Outcome:
+    async def traced(attempt: Attempt, *, grace_left_s: float) -> Outcome:
         request, parent = attempt.request, attempt.traceparent
         with tracer.start_as_current_span(
             "judge",
@@ -69,16 +70,16 @@ def _trace_attempts(tracer: Tracer, judge: Judge) -> None:
                 "tallygate.request_id": request.request_id,
                 "tallygate.attempt": attempt.number,
                 "tallygate.policy": request.policy,
-                "tallygate.pipeline_version": judge.pipeline(request.policy).version,
+                "tallygate.pipeline_version": judge.rules.current.pipeline(request.policy).version,
             },
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
             event = None
             try:
-                return (event := await untraced(attempt, in_grace=in_grace))
+                return (event := await untraced(attempt, grace_left_s=grace_left_s))
             except Exception as error:
-                if not isinstance(error, NotYet):
+                if not isinstance(error, Postponed):
                     _fail(span, type(error).__name__)
                 raise
             finally:

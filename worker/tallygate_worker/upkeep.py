@@ -10,21 +10,26 @@ import orjson
 from tallygate_worker.health import Health
 from tallygate_worker.judging import LEASE_S, Judging
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.rules import Rules
 
 _RENEW_EVERY_S = 2
 _EXPIRE_AT_ONCE = 5000
 
 
 async def keep_alive(
-    ledger: Ledger, judging: Judging, health: Health, wants: Callable[[], int]
+    ledger: Ledger, judging: Judging, rules: Rules, health: Health, wants: Callable[[], int]
 ) -> NoReturn:
     slow: set[tuple[str, int]] = set()
     renewed_at = time.monotonic()
     while True:
         health.beat("heartbeat")
-        status = orjson.dumps({"waiting": health.waiting_for})
-        [news] = await ledger.fetch("heartbeat", judging.worker_id, wants(), status.decode())
-        judging.others_want, judging.paused_policies = news[0], set(news[1])
+        status = orjson.dumps({"waiting": health.waiting_for, "config_error": health.config_error})
+        [(judging.others_want, paused, run_is_recorded)] = await ledger.fetch(
+            "heartbeat", judging.worker_id, wants(), status.decode(), rules.current.run_id
+        )
+        judging.paused_policies = set(paused)
+        if not run_is_recorded:
+            await rules.record_again()
         if time.monotonic() - renewed_at >= _RENEW_EVERY_S:
             renewed_at = time.monotonic()
             # Most requests are decided long before their first lease ends, and cost no renewal.

@@ -88,6 +88,13 @@ groups:
         annotations:
           summary: A policy has been paused for 4 hours. Its requests wait for `tallygate resume`.
 
+      - alert: TallygateConfigError
+        expr: max by (job) (tallygate_config_error) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: An edited configuration does not load, so the earlier policies still apply. See `tallygate status`.
+
       - alert: TallygateGaugesMissing
         expr: count by (job) (tallygate_in_flight) unless (count by (job) (tallygate_outbox_size) and count by (job) (tallygate_kafka_backlog))
         for: 10m

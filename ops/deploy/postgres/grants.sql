@@ -15,16 +15,18 @@ grant insert on pipelines, calls, decisions, holds to tallygate_worker;
 grant select (held_at) on holds to tallygate_worker;
 grant select, insert on requests, refusals, spent_rows to tallygate_worker;
 grant select, insert, update on offsets to tallygate_worker;
+grant select, insert, update (until) on policy_runs to tallygate_worker;
+grant select on live_workers to tallygate_worker, tallygate_operator;
 grant select, update on batches, publisher to tallygate_worker;
 grant select, insert, delete on outbox to tallygate_worker;
 grant select, insert, update, delete on pending, answers, workers to tallygate_worker;
 grant select, update (paused_at) on paused_policies to tallygate_worker; -- for its row lock
 
--- The operator cannot change an amount in the source.
+-- The operator cannot change an amount in the source, or the rules.
 grant select on requests, pending, decisions, holds, spent_rows, refusals, offsets, paused_policies,
-                actions, pipelines, calls, outbox, batches, workers, tallies, source_rows
+                actions, pipelines, policy_runs, calls, outbox, batches, workers, tallies, source_rows
     to tallygate_operator;
-grant insert on actions, decisions, spent_rows, outbox, pipelines to tallygate_operator;
+grant insert on actions, decisions, spent_rows, outbox to tallygate_operator;
 grant insert, update, delete on pending, holds, paused_policies to tallygate_operator;
 grant update (dismissed_at) on refusals to tallygate_operator;
 grant select, insert, delete on operators, logins to tallygate_operator;

@@ -41,6 +41,8 @@ for command in (
     decisions.actions,
     decisions.audit,
     pausing.status,
+    pausing.waiting,
+    pausing.policies,
     pausing.pause,
     pausing.resume,
     erasure.erase,

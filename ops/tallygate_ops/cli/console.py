@@ -11,11 +11,11 @@ from tallygate_ops.cli.operating import (
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.shell import config_option, config_path, json_option, print_json
+from tallygate_ops.cli.shell import config_option, json_option, print_json
 
 if TYPE_CHECKING:
     from tallygate_ops.operators.acting import Signature
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses
     from tallygate_worker.ledger.database import Ledger
 
 
@@ -39,22 +39,18 @@ if TYPE_CHECKING:
 def console(host: str, port: int, url: str | None, proxy_header: str | None) -> None:
     """Serve the hold queue to a browser. Log in with a token from `tallygate operators add`."""
     import os
-    from functools import partial
 
     from tallygate_ops.console.access import Access
     from tallygate_ops.console.app import build_app, listen, serve
     from tallygate_ops.operators.accounts import list_operators
-    from tallygate_worker.config import load_config
 
-    read_config = partial(load_config, config_path())
-
-    async def job(_: Config, ledger: Ledger) -> None:
+    async def job(addresses: Addresses, ledger: Ledger) -> None:
         access = Access(url, proxy_header, os.environ.get("TALLYGATE_PROXY_SECRET", ""))
         with listen(host, port) as (listener, address):
             say(f"The console{f' for {url}' if url else ''} listens at {address}")
             if not (proxy_header or await list_operators(ledger)):
                 say("Nobody can log in yet. Run `tallygate operators add NAME` for a token.")
-            await serve(build_app(ledger, access, read_config), listener)
+            await serve(build_app(ledger, access, addresses), listener)
 
     with_ledger(job)
 

@@ -19,7 +19,7 @@ from tallygate_ops.cli.shell import config_option, json_option, print_json
 
 if TYPE_CHECKING:
     from tallygate_ops.operators.filters import Filter
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses
     from tallygate_worker.ledger.database import Ledger
 
 
@@ -52,7 +52,7 @@ def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -
     from tallygate_ops.cli.listing import print_pages, print_table
     from tallygate_ops.operators.search import count_decisions, stream_decisions
 
-    async def summarise(_: Config, ledger: Ledger) -> None:
+    async def summarise(_: Addresses, ledger: Ledger) -> None:
         counts = await count_decisions(ledger, wanted)
         if as_json:
             for count in counts:
@@ -62,7 +62,7 @@ def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -
             rows.append((sum(count.decisions for count in counts), "in all", None))
             print_table([">decisions", "type", "reason"], rows)
 
-    async def show(_: Config, ledger: Ledger) -> None:
+    async def show(_: Addresses, ledger: Ledger) -> None:
         await print_pages(
             lambda page: stream_decisions(ledger, wanted, page=page),
             ["decided (UTC)", "request", ">attempt", "policy", "pipeline", "type", "outcome"],
@@ -119,7 +119,7 @@ def audit(as_json: bool) -> None:
         else:
             say(f"{finding.problem}  {finding.request_id or '(no id)'}  {finding.detail}")
 
-    async def job(config: Config, ledger: Ledger) -> Totals:
+    async def job(config: Addresses, ledger: Ledger) -> Totals:
         with progress_bar() as bar:
             task = bar.add_task("Auditing", total=2 * await ledger.value("audit_size"))
             return await walk.audit(

@@ -17,7 +17,7 @@ from tallygate_ops.cli.shell import config_option, json_option, print_json
 
 if TYPE_CHECKING:
     from tallygate_ops.operators.acting import Signature
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses
     from tallygate_worker.ledger.database import Ledger
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
@@ -46,7 +46,7 @@ def erase(document_id: str, by: Signature, as_json: bool, **options: bool) -> No
     from tallygate_ops.operators.erasure import Erasure, erase_document, out_of_reach
     from tallygate_worker.gate.verdicts import listed
 
-    async def job(config: Config, ledger: Ledger) -> tuple[Erasure, list[str]]:
+    async def job(config: Addresses, ledger: Ledger) -> tuple[Erasure, list[str]]:
         done = await erase_document(config, ledger, document_id, by, **options)
         return done, out_of_reach(config)
 
@@ -85,7 +85,7 @@ def prune(older_than: datetime, dry_run: bool, by: Signature, as_json: bool) -> 
     from tallygate_ops.cli.listing import cell, progress_bar
     from tallygate_ops.operators import erasure
 
-    async def job(config: Config, ledger: Ledger) -> tuple[int, list[str]]:
+    async def job(config: Addresses, ledger: Ledger) -> tuple[int, list[str]]:
         with progress_bar() as bar:
             task = bar.add_task("Pruning", total=None)
             pruned = await erasure.prune(

@@ -14,7 +14,7 @@ from tallygate_ops.cli.operating import moment_option, say, with_ledger
 from tallygate_ops.cli.shell import config_option, config_path, json_option, print_json
 
 if TYPE_CHECKING:
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses, Config
     from tallygate_worker.ledger.database import Ledger
     from tallygate_worker.models.settings import Model
 
@@ -26,10 +26,11 @@ def _note(sentence: str) -> None:
 
 
 def _config(*, required: bool) -> Config:
-    from tallygate_worker.config import DEFAULT_PATH, Config, load_config
+    from tallygate.config_file import file_in_use
+    from tallygate_worker.config import Config, load_config
 
-    path = config_path()
-    return load_config(path) if required or path or DEFAULT_PATH.exists() else Config()
+    path = file_in_use(config_path())
+    return load_config(path) if required or path else Config()
 
 
 def _local_models(running: ExitStack) -> list[Model]:
@@ -163,7 +164,7 @@ def export_approvals(policy: str | None, since: datetime | None) -> None:
     """
     from tallygate_ops.evaluation.approvals import approved_cases
 
-    async def job(_: Config, ledger: Ledger) -> None:
+    async def job(_: Addresses, ledger: Ledger) -> None:
         count = 0
         async for case in approved_cases(ledger, policy, since):
             print_json(case)

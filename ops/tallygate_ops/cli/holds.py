@@ -21,7 +21,7 @@ from tallygate_ops.cli.shell import config_option, json_option, print_json
 if TYPE_CHECKING:
     from tallygate_ops.operators.acting import Signature
     from tallygate_ops.operators.filters import Filter
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses
     from tallygate_worker.ledger.database import Ledger
 
 _proposed_option = click.option(
@@ -47,7 +47,7 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
     from tallygate_ops.cli.listing import print_pages, print_table
     from tallygate_ops.operators.queue import count_holds, stream_holds
 
-    async def summarise(_: Config, ledger: Ledger) -> None:
+    async def summarise(_: Addresses, ledger: Ledger) -> None:
         counts = await count_holds(ledger, wanted)
         if as_json:
             for count in counts:
@@ -57,7 +57,7 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
             rows.append((sum(count.holds for count in counts), "in all", None))
             print_table([">holds", "reason", "oldest (UTC)"], rows)
 
-    async def show(_: Config, ledger: Ledger) -> None:
+    async def show(_: Addresses, ledger: Ledger) -> None:
         proposer = ["proposed by"] if wanted.proposed else []
         await print_pages(
             lambda page: stream_holds(ledger, wanted, page=page),
@@ -87,7 +87,7 @@ def show(request_id: str, prompts: bool, replies: bool, as_json: bool) -> None:
     from tallygate_ops.operators.story import load_story
     from tallygate_ops.operators.transcripts import load_transcripts
 
-    async def job(_: Config, ledger: Ledger) -> None:
+    async def job(_: Addresses, ledger: Ledger) -> None:
         story = await load_story(ledger, request_id)
         more = {"transcripts": await load_transcripts(ledger, story)} if prompts or replies else {}
         if as_json:
@@ -125,7 +125,7 @@ def replay(request_ids: tuple[str, ...], wanted: Filter, everything: bool, **opt
     if bool(request_ids) + bool(wanted.given()) + everything != 1:
         raise click.UsageError("Give ids, or filters, or --all.")
 
-    async def job(_: Config, ledger: Ledger) -> bool:
+    async def job(_: Addresses, ledger: Ledger) -> bool:
         plan = await (
             plan_ids(ledger, request_ids) if request_ids else plan_matching(ledger, wanted)
         )
@@ -173,7 +173,7 @@ def approve(
     from tallygate_ops.operators.acting import NotDone
     from tallygate_ops.operators.weighing import OVERRIDABLE, Choice
 
-    async def job(config: Config, ledger: Ledger) -> review.Approval:
+    async def job(config: Addresses, ledger: Ledger) -> review.Approval:
         try:
             return await review.approve(
                 config, ledger, request_id, Choice(**chosen), by, attempt=attempt
@@ -210,11 +210,11 @@ def approve(
 @_attempt_option
 @signed
 def reject(request_ids: tuple[str, ...], attempt: int | None, by: Signature, as_json: bool) -> None:
-    """Close holds without an amount. It is final."""
+    """Close holds, or requests that wait, without an amount. It is final."""
     from tallygate_ops.operators import review
     from tallygate_ops.operators.acting import NotDone
 
-    async def job(config: Config, ledger: Ledger) -> bool:
+    async def job(config: Addresses, ledger: Ledger) -> bool:
         by.require_note("to reject")
         all_done = True
         for request_id in dict.fromkeys(request_ids):

@@ -13,7 +13,7 @@ from tallygate_ops.cli.shell import config_option, json_option, print_json, run
 if TYPE_CHECKING:
     from tallygate_ops.loading.rows import Row, RowReader
     from tallygate_ops.loading.store import Stored
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses
 
 _ROWS_BETWEEN_REPORTS = 10_000
 _READING_SHARE = 0.6
@@ -83,7 +83,7 @@ def load(file: IO[bytes], as_json: bool, replace: bool, dry_run: bool, **given: 
     if options.minus_when and (options.signed or options.minus_column):
         raise click.UsageError("--minus-when goes with neither --signed nor --minus-column")
 
-    async def job(config: Config) -> tuple[RowReader, Stored]:
+    async def job(config: Addresses) -> tuple[RowReader, Stored]:
         with open_lines(file, options) as lines:
             reader = RowReader(lines, options)
 

@@ -13,20 +13,20 @@ from tallygate_ops.operators.filters import Filter, read_moment
 from tallygate_ops.operators.printable import one_line
 
 if TYPE_CHECKING:
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses
     from tallygate_worker.ledger.database import Ledger
 
 T = TypeVar("T")
 Command = Callable[..., None]
 
 
-def with_ledger(job: Callable[[Config, Ledger], Awaitable[T]]) -> T:
+def with_ledger(job: Callable[[Addresses, Ledger], Awaitable[T]]) -> T:
     from tallygate_worker.batching import MemberAtFault
     from tallygate_worker.errors import Stopped
     from tallygate_worker.ledger.database import Ledger
     from tallygate_worker.ledger.migrations import require_migrated
 
-    async def opened(config: Config) -> T:
+    async def opened(config: Addresses) -> T:
         async with Ledger(config.postgres) as ledger:
             await require_migrated(ledger)
             try:
@@ -67,11 +67,12 @@ def _known_reasons(_: click.Context, __: click.Parameter, given: tuple[str, ...]
         return ()
     from typing import get_args
 
-    from tallygate.events import HoldReason
+    from tallygate.events import UNDECIDED, HoldReason
 
+    known = (*get_args(HoldReason), UNDECIDED)
     reasons = tuple(reason.strip() for each in given for reason in each.split(","))
-    if unknown := [reason for reason in reasons if reason not in get_args(HoldReason)]:
-        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(get_args(HoldReason))}")
+    if unknown := [reason for reason in reasons if reason not in known]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}")
     return reasons
 
 

@@ -1,4 +1,4 @@
-"""Commands that stop and start a policy."""
+"""Commands that show what the workers are doing, and that stop and start a policy."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tallygate_ops.cli.operating import (
+    limit_option,
     say,
     signed,
     with_ledger,
@@ -69,6 +70,66 @@ def status(as_json: bool) -> None:
         )
     for service, cause in overview.waiting.items():
         say(f"Waiting for {service}: {cause}")
+    for request in overview.oldest_waiting:
+        say(f"Request {request.request_id} waits since {cell(request.since)} UTC: {request.why}")
+    for error in overview.config_errors:
+        say(f"A worker keeps its earlier policies, since its file does not load: {error}")
     for each in overview.pauses:
         note = f": {each.note}" if each.note else ""
         say(f"Policy {each.policy} paused by {each.operator} at {cell(each.paused_at)} UTC{note}")
+
+
+@click.command()
+@config_option
+@json_option
+@limit_option
+def waiting(limit: int | None, as_json: bool) -> None:
+    """List requests without a decision, oldest first, and why they wait.
+
+    `holds reject` closes one.
+    """
+    from tallygate_ops.cli.listing import print_pages
+    from tallygate_ops.operators.waiting import stream_waiting
+
+    with_ledger(
+        lambda _, ledger: print_pages(
+            lambda page: stream_waiting(ledger, page=page),
+            ["since (UTC)", "request", ">attempt", "policy", "document", "why"],
+            lambda r: (r.since, r.request_id, r.attempt, r.policy, r.document_id, r.why),
+            limit=limit,
+            as_json=as_json,
+            nothing="No request in the ledger is waiting.",
+        )
+    )
+
+
+@click.command()
+@config_option
+@json_option
+def policies(as_json: bool) -> None:
+    """List each version of each policy that workers have run, and what changed.
+
+    --json also prints its rules.
+    """
+    from tallygate_ops.cli.listing import cell, print_table
+    from tallygate_ops.operators.policies import Stint, policy_history
+
+    def until(stint: Stint) -> str:
+        if stint.workers:
+            return f"now, on {stint.workers} worker{'s' * (stint.workers > 1)}"
+        return cell(stint.until) + " (in force)" * stint.in_force
+
+    history = with_ledger(lambda _, ledger: policy_history(ledger))
+    if as_json:
+        for stint in history:
+            print_json(stint)
+    elif history:
+        print_table(
+            ["policy", "pipeline", "since (UTC)", "until", "changed"],
+            [
+                (s.policy, s.pipeline_version, s.since, until(s), "; ".join(s.changed))
+                for s in history
+            ],
+        )
+    else:
+        say("No worker has run on this ledger.")

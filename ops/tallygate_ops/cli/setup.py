@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tallygate_ops.cli.shell import config_option, config_path, json_option, print_json, run
+from tallygate_ops.cli.shell import (
+    config_option,
+    config_path,
+    json_option,
+    print_json,
+    run_with_rules,
+)
 from tallygate_ops.presets import PRESETS, render_config
 
 if TYPE_CHECKING:
@@ -44,7 +50,7 @@ def doctor(as_json: bool, document: str | None) -> None:
 
     from tallygate_ops.doctor import examine
 
-    findings = run(lambda config: examine(config, document))
+    findings = run_with_rules(lambda config: examine(config, document))
     colours = {"ok": "green", "warning": "yellow", "failed": "red"}
     for finding in findings:
         if as_json:
@@ -72,18 +78,21 @@ def migrate() -> None:
         created = ", ".join(await create_topics(config.kafka))
         click.echo(f"Kafka: {f'created {created}' if created else 'the topics exist'}")
 
-    run(job)
+    run_with_rules(job)
 
 
 @click.command()
 @config_option
 def worker() -> None:
-    """Judge requests until SIGTERM, then drain."""
+    """Judge requests until SIGTERM, then drain. Edits to policies and sources apply at once."""
+    from tallygate.config_file import file_in_use
     from tallygate_worker.logs import configure_logs
     from tallygate_worker.service import run_worker
 
+    path = file_in_use(config_path())
+
     async def job(config: Config) -> None:
         configure_logs(config.worker.log_level)
-        await run_worker(config)
+        await run_worker(config, path)
 
-    run(job)
+    run_with_rules(job)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses, Config, Settings
 
 T = TypeVar("T")
 STOPPED_DEV_CONFIG = "tallygate.stopped.toml"
@@ -57,14 +57,27 @@ def plain_errors() -> Iterator[None]:
         sys.exit(1)
 
 
-def run(job: Callable[[Config], Awaitable[T]]) -> T:
-    """Load the configuration and run `job` with it."""
+def run(job: Callable[[Addresses], Awaitable[T]]) -> T:
+    """Run `job` with the addresses in the configuration, whatever else that holds."""
+    from tallygate_worker.config import Addresses
+
+    return _run(job, Addresses)
+
+
+def run_with_rules(job: Callable[[Config], Awaitable[T]]) -> T:
+    """Run `job` with the whole configuration, which must be valid."""
+    from tallygate_worker.config import Config
+
+    return _run(job, Config)
+
+
+def _run(job: Callable[[Settings], Awaitable[T]], kind: type[Settings]) -> T:
     import logging
 
     import anyio
 
     from tallygate import kafka_clients
-    from tallygate_worker.config import load_config
+    from tallygate_worker.config import load_settings
     from tallygate_worker.errors import Stopped
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
@@ -72,7 +85,7 @@ def run(job: Callable[[Config], Awaitable[T]]) -> T:
         path = config_path()
         if path and not path.exists() and path.with_name(STOPPED_DEV_CONFIG).exists():
             raise Stopped(f"The stack in {path.parent} is stopped. Run `tallygate dev` again.")
-        config = load_config(path)
+        config = load_settings(kind, path)
         try:
             return anyio.run(job, config, backend_options={"use_uvloop": True})
         except* (kafka_clients.KafkaError, TimeoutError) as group:

@@ -89,7 +89,7 @@ def print_story(story: Story) -> None:
         else:
             outcome, detail = f"{event.type}, {event.reason}", event.detail
         _heading(f"Attempt {event.attempt}: {outcome}")
-        click.echo(f"{cell(event.decided_at)} UTC, pipeline {event.pipeline_version}")
+        click.echo(f"{cell(event.decided_at)} UTC, pipeline {event.pipeline_version or 'none'}")
         click.echo(one_line(detail))
         if step.readings:
             headings = ["model", ">claimed", "unit", "basis", "confidence", ">recomputed", ""]
@@ -138,6 +138,7 @@ def story_json(story: Story) -> dict[str, Any]:
         "request_id": story.request_id,
         "state": story.state,
         "attempt": story.attempt,
+        "waits_for": story.waits_for,
         "policy": story.policy,
         "document_id": story.document_id,
         "received_at": story.received_at,

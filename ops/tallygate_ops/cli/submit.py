@@ -15,7 +15,7 @@ from tallygate_ops.cli.shell import config_option, json_option, plain_errors, pr
 if TYPE_CHECKING:
     from tallygate import Client, Event
     from tallygate_ops.submission import Checked
-    from tallygate_worker.config import Config
+    from tallygate_worker.config import Addresses
 
 
 @click.command()
@@ -42,7 +42,7 @@ def submit(file: BinaryIO, as_json: bool, wait: bool, timeout_s: float) -> None:
     from tallygate_ops.submission import checked
     from tallygate_worker.errors import Stopped
 
-    async def job(config: Config) -> bool:
+    async def job(config: Addresses) -> bool:
         try:
             async with Client(config.kafka) as client:
                 if wait:

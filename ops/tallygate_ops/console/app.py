@@ -22,7 +22,7 @@ from tallygate_ops.console.visits import Visit, go_to
 from tallygate_ops.operators.acting import NotDone
 from tallygate_ops.operators.story import UnknownRequest
 from tallygate_worker.batching import MemberAtFault
-from tallygate_worker.config import Config
+from tallygate_worker.config import Addresses
 from tallygate_worker.errors import Stopped
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.logs import without_message
@@ -88,7 +88,7 @@ def _problem(_: Request, error: Exception) -> Response:
     return response
 
 
-def build_app(ledger: Ledger, access: Access, read_config: Callable[[], Config]) -> Starlette:
+def build_app(ledger: Ledger, access: Access, addresses: Addresses) -> Starlette:
     connections = anyio.Semaphore(_CONNECTIONS)
 
     async def visit(request: Request, page: Page, public: bool) -> Response:
@@ -103,7 +103,7 @@ def build_app(ledger: Ledger, access: Access, read_config: Callable[[], Config])
             elif not public and login is None:
                 query = request.url.query
                 return go_to("/login", next=request.url.path + (f"?{query}" if query else ""))
-            return await page(Visit(request, form, login, access, ledger, read_config))
+            return await page(Visit(request, form, login, access, ledger, addresses))
 
     def route(method: str, path: str, page: Page, *, public: bool = False) -> Route:
         async def endpoint(request: Request) -> Response:

@@ -20,7 +20,7 @@ from tallygate_ops.operators.queue import list_holds
 from tallygate_ops.operators.replay import start_replays
 from tallygate_ops.operators.story import Reading, Story, load_story, marks
 from tallygate_ops.operators.transcripts import load_transcripts
-from tallygate_ops.operators.weighing import OVERRIDABLE, Choice, Weighing, weigh
+from tallygate_ops.operators.weighing import OVERRIDABLE, Choice, Weighing
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ def _first_choice(story: Story) -> Choice:
     return Choice([*{*first.rows} & {*second.rows}], [*{*first.minus_rows} & {*second.minus_rows}])
 
 
-def _ticked(visit: Visit, story: Story) -> Choice:
+async def _ticked(visit: Visit, story: Story) -> Choice:
     """Raises `Stale`."""
     review.open_hold(story, number(visit.form.get("attempt")))
     rows = story.judged.rows if story.judged else []
@@ -70,16 +70,16 @@ def _ticked(visit: Visit, story: Story) -> Choice:
     except IndexError:
         raise HTTPException(400, "The form names a row that the document lacks.") from None
     choice, ticked = Choice(plus, minus), visit.form.getlist("override")
-    offered = _desk(visit, story, choice).overrides if ticked else {}
+    offered = (await _desk(visit, story, choice)).overrides if ticked else {}
     return replace(choice, overrides=[reason for reason, box in offered.items() if box in ticked])
 
 
-def _desk(visit: Visit, story: Story, choice: Choice) -> _Desk:
+async def _desk(visit: Visit, story: Story, choice: Choice) -> _Desk:
     try:
-        grounds = review.grounds(visit.read_config(), story)
+        grounds = await review.load_grounds(visit.ledger, story)
     except NotDone as error:
         return _Desk(hindrance=str(error))
-    weighing, overrides = weigh(*grounds, choice), dict[str, str]()
+    weighing, overrides = grounds.weigh(choice), dict[str, str]()
     if total := weighing.total:
         shown = story.request_id, story.attempt, total.value, total.rows, total.minus_rows
         overrides = {
@@ -116,7 +116,7 @@ async def _page(
         choices=[reading.marks() for reading in readings],
         differences=_differences(readings),
         accepted=marks(last.rows, last.minus_rows) if isinstance(last, Accepted) else None,
-        desk=_desk(visit, story, choice or _first_choice(story)) if held else None,
+        desk=await _desk(visit, story, choice or _first_choice(story)) if held else None,
         proposals=review.proposals(story.actions, story.attempt) if held else [],
         next_id=await _next_id(visit, story),
         note=visit.form.get("note", ""),
@@ -139,18 +139,18 @@ async def total(visit: Visit) -> Response:
     """The part of the page that changes with each tick."""
     story = await _story(visit)
     try:
-        desk = _desk(visit, story, _ticked(visit, story))
+        desk = await _desk(visit, story, await _ticked(visit, story))
     except review.Stale as error:
         desk = _Desk(hindrance=str(error))
     return visit.page("total.html", story=story, desk=desk)
 
 
 async def _carry_out(visit: Visit, story: Story, choice: Choice) -> None:
-    config, ledger, by = visit.read_config(), visit.ledger, visit.signature()
+    config, ledger, by = visit.addresses, visit.ledger, visit.signature()
     request_id, attempt = story.request_id, story.attempt
     match visit.form["action"]:
         case "approve":
-            weighing = _desk(visit, story, choice).weighing
+            weighing = (await _desk(visit, story, choice)).weighing
             if weighing and weighing.total and weighing.total.value != visit.form.get("total"):
                 raise NotDone("The total is not the one that you saw. Check it, and approve again.")
             approval = await review.approve(config, ledger, request_id, choice, by, attempt=attempt)
@@ -168,11 +168,20 @@ async def _carry_out(visit: Visit, story: Story, choice: Choice) -> None:
             raise HTTPException(400, "The form names no known action.")
 
 
+async def _reject_waiting(visit: Visit, story: Story) -> Response:
+    """Only while it still waits: a hold that it has become since was not on the page."""
+    by, attempt = visit.signature(), number(visit.form.get("attempt"))
+    await review.reject_waiting(visit.addresses, visit.ledger, story, by, attempt=attempt)
+    return go_to("/hold", id=story.request_id)
+
+
 async def act(visit: Visit) -> Response:
     story = await _story(visit)
     choice = None
     try:
-        choice = _ticked(visit, story)
+        if visit.form.get("action") == "reject_waiting":
+            return await _reject_waiting(visit, story)
+        choice = await _ticked(visit, story)
         if "action" not in visit.form:
             return await _page(visit, story, choice)
         await _carry_out(visit, story, choice)

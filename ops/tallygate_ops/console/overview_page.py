@@ -6,8 +6,9 @@ from starlette.responses import Response
 
 from tallygate_ops.console.visits import Visit, go_to, moment
 from tallygate_ops.operators import pausing
-from tallygate_ops.operators.acting import NotDone
+from tallygate_ops.operators.filters import EARLIEST
 from tallygate_ops.operators.overview import load_overview
+from tallygate_ops.operators.policies import policy_names
 
 # The number of bars, the hours in each, and the bars from one label to the next.
 SPANS = {"24 hours": (24, 1, 4), "7 days": (28, 6, 4), "30 days": (30, 24, 5)}
@@ -33,24 +34,18 @@ async def show(visit: Visit) -> Response:
         top=axis_top(max(period.decisions.total() for period in overview.periods)),
         label_every=label_every,
         label="%H:%M" if hours_each == 1 else "%d %b",
-        policies=dict.fromkeys(visit.read_config().policies) | pauses,
+        policies=dict.fromkeys(await policy_names(visit.ledger)) | pauses,
     )
 
 
 async def pause(visit: Visit) -> Response:
     policy = visit.query.get("policy", "")
-    await pausing.pause(visit.read_config(), visit.ledger, policy, visit.signature())
+    await pausing.pause(visit.addresses, visit.ledger, policy, visit.signature())
     return go_to("/")
 
 
 async def resume(visit: Visit) -> Response:
     """Lifts the pause that the page showed, and not a later one."""
-    policy, shown = visit.query.get("policy", ""), moment(visit.form.get("paused_at"))
-    for current in await pausing.list_pauses(visit.ledger):
-        if current.policy == policy and current.paused_at != shown:
-            raise NotDone(
-                f"{policy} has been paused again by {current.operator or 'someone'}, so it was "
-                "not resumed. The overview says why."
-            )
-    await pausing.resume(visit.read_config(), visit.ledger, policy, visit.signature())
+    policy, shown = visit.query.get("policy", ""), moment(visit.form.get("paused_at")) or EARLIEST
+    await pausing.resume(visit.addresses, visit.ledger, policy, visit.signature(), paused_at=shown)
     return go_to("/")

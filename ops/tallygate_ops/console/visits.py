@@ -1,7 +1,6 @@
 """One request to the console, once it has passed the checks."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -16,7 +15,7 @@ from tallygate_ops.console.access import Access, Login
 from tallygate_ops.console.rendering import link, render
 from tallygate_ops.operators.acting import Signature
 from tallygate_ops.operators.filters import Filter, read_moment
-from tallygate_worker.config import Config
+from tallygate_worker.config import Addresses
 from tallygate_worker.ledger.database import Ledger
 
 _FILTERS = ("reason", "policy", "document", "pipeline_version", "since", "until", "proposed")
@@ -51,8 +50,7 @@ class Visit:
     login: Login | None
     access: Access
     ledger: Ledger
-    read_config: Callable[[], Config]
-    """Reads the file again, so that a console which has run for weeks applies today's rules."""
+    addresses: Addresses
 
     @property
     def query(self) -> QueryParams:

@@ -97,6 +97,8 @@ def _check_answer(answer: KnownAnswer, request: Request, document: Document) -> 
         raise ValueError("answer: names a row twice")
     if answer.minus_rows and request.operation != "difference":
         raise ValueError(f"answer.minus_rows: a {request.operation} has none")
+    if request.rate and None in (request.rate.rounding, request.rate.places):
+        return  # The value depends on the policy's rounding.
     value = recompute(request, [rows[i] for i in answer.rows], [rows[i] for i in answer.minus_rows])
     if value != Decimal(answer.value):
         raise ValueError(f"answer.value: is {answer.value}, but its rows give {plain(value)}")

@@ -64,7 +64,7 @@ def _agreed(answers: Sequence[Answer]) -> str | None:
 
 def judge(trial: Trial, answers: Sequence[Answer]) -> Judged:
     """`answers` is empty if the case was held before any call."""
-    request, document = trial.case.request, trial.case.document
+    request, document = trial.policy.complete(trial.case.request), trial.case.document
     verdict = derive(request, trial.policy, Evidence(document, answers))
     if not answers:
         return Judged(trial, [], verdict, [None] * len(layer_names("ab")))

@@ -26,12 +26,15 @@ class Trial:
 def open_policy(
     request: Request, instructions: str = "", min_confidence: Confidence = "medium"
 ) -> Policy:
-    """Allows this request, and any amount."""
+    """Allows this request, its rounding, and any amount."""
+    rate = request.rate
     return Policy(
         instructions=instructions,
         bounds={request.unit: _ANY_AMOUNT},
         operations=[request.operation],
-        rates=[request.rate.percent] if request.rate else [],
+        rates=[rate.percent] if rate else [],
+        rounding=rate and rate.rounding,
+        places={request.unit: rate.places} if rate and rate.places is not None else {},
         min_confidence=min_confidence,
     )
 
@@ -51,6 +54,6 @@ def plan(
     for case in cases:
         policy = _policy(case, policies, default)
         early = permit(case.request, policy) or screen(case.request, case.document)
-        task = Task.of(case.request, policy.instructions, case.document.rows)
+        task = Task.of(policy.complete(case.request), policy.instructions, case.document.rows)
         trials.append(Trial(case, policy, None if early else prompt.render(task)))
     return trials

@@ -13,7 +13,7 @@ from tallygate_ops.operators.acting import NotDone, Signature, record
 from tallygate_ops.operators.damage import Stateless
 from tallygate_ops.operators.review import Stale, reject
 from tallygate_ops.operators.transactions import transaction
-from tallygate_worker.config import Config
+from tallygate_worker.config import Addresses
 from tallygate_worker.ledger.database import Ledger
 
 _AT_ONCE = 1000
@@ -28,13 +28,12 @@ class Erasure:
     pending: list[str]
 
 
-def out_of_reach(config: Config) -> list[str]:
+def out_of_reach(config: Addresses) -> list[str]:
     """Where copies of the text may remain."""
-    sources = ", ".join(config.sources)
     return [
         f"the topic {config.kafka.topics.requests}, until its retention ends",
         "ids and metadata in events, and operators' notes, which are kept for ever",
-        f"your own tables{f' (sources {sources})' if sources else ''}",
+        "your own source tables",
         "Postgres's backups and write-ahead log, and dead rows until they are vacuumed",
         "cases that were exported with `export-approvals`, and the runs of `eval` over them",
         "whatever the model providers keep",
@@ -51,7 +50,7 @@ async def _requests_by_state(ledger: Ledger, document_id: str) -> dict[str, list
 
 
 async def erase_document(
-    config: Config,
+    config: Addresses,
     ledger: Ledger,
     document_id: str,
     by: Signature,

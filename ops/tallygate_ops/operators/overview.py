@@ -4,16 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-import orjson
-
 from tallygate_ops.operators.filters import Filter
 from tallygate_ops.operators.pausing import Pause, list_pauses
 from tallygate_ops.operators.queue import OpenHold, ReasonCount, count_holds, list_holds
 from tallygate_ops.operators.refusals import count_refusals
 from tallygate_ops.operators.transactions import snapshot
+from tallygate_ops.operators.waiting import WaitingRequest, oldest_waiting, worker_statuses
 from tallygate_worker.ledger.database import Ledger
 
 _HOUR = timedelta(hours=1)
+_OLDEST_WAITING = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +35,9 @@ class Overview:
     workers: int
     waiting: dict[str, str]
     """Each endpoint or service that some worker is waiting for, with the cause."""
+    oldest_waiting: list[WaitingRequest]
+    config_errors: list[str]
+    """Why some worker has not taken up its edited file."""
 
     @property
     def holds(self) -> int:
@@ -53,7 +56,7 @@ async def _periods(ledger: Ledger, count: int, length: timedelta) -> list[Period
 
 async def load_overview(ledger: Ledger, *, periods: int = 24, hours_each: int = 1) -> Overview:
     async with snapshot(ledger) as moment:
-        statuses = [orjson.loads(status) for (status,) in await moment.fetch("live_workers")]
+        statuses = await worker_statuses(moment)
         return Overview(
             periods=await _periods(moment, periods, hours_each * _HOUR),
             reasons=await count_holds(moment, Filter()),
@@ -63,4 +66,6 @@ async def load_overview(ledger: Ledger, *, periods: int = 24, hours_each: int = 
             pauses=await list_pauses(moment),
             workers=len(statuses),
             waiting={name: cause for each in statuses for name, cause in each["waiting"].items()},
+            oldest_waiting=await oldest_waiting(moment, _OLDEST_WAITING),
+            config_errors=sorted({error for s in statuses if (error := s.get("config_error"))}),
         )

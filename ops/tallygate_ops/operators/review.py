@@ -1,14 +1,13 @@
-"""Approve or reject a hold."""
+"""Approve a hold, or reject a hold or a request that waits."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
-
 from tallygate import Accepted, Held, Rejected, Request
 from tallygate_ops.operators.acting import Action, NotDone, Signature, record
+from tallygate_ops.operators.policies import RunningPolicy, policies_in_force
 from tallygate_ops.operators.story import Story, load_story
 from tallygate_ops.operators.transactions import transaction
 from tallygate_ops.operators.weighing import (
@@ -17,12 +16,12 @@ from tallygate_ops.operators.weighing import (
     Weighing,
     decided_by,
     rejected_by,
-    weigh,
+    undecided,
+    weigh_under_all,
 )
-from tallygate_worker.config import Config
+from tallygate_worker.config import Addresses
 from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.documents import Document
-from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import Accept
 from tallygate_worker.ledger.database import Ledger, RowsSpent
 from tallygate_worker.ledger.decisions import (
@@ -32,9 +31,7 @@ from tallygate_worker.ledger.decisions import (
     rejection_of,
     write_decisions,
 )
-from tallygate_worker.models.pipeline import Pipeline
-from tallygate_worker.models.prompt_files import load_prompt
-from tallygate_worker.sources import SourceReader, SourceUnavailable
+from tallygate_worker.sources import ReadFailed, SourceReader
 
 
 class Stale(NotDone):
@@ -74,23 +71,37 @@ def open_hold(story: Story, attempt: int | None) -> Held:
     return event
 
 
-def grounds(config: Config, story: Story) -> tuple[Request, Policy, Evidence]:
-    """What an approval would rest on: today's policy, and the rows as the attempt saw them."""
+@dataclass(frozen=True, slots=True)
+class Grounds:
+    """What an approval rests on: the workers' policies, and the rows as the attempt saw them."""
+
+    request: Request
+    policies: list[RunningPolicy]
+    """An approval satisfies all of them, and is recorded under the first."""
+    evidence: Evidence
+
+    def weigh(self, choice: Choice) -> Weighing:
+        policies = [each.policy for each in self.policies]
+        return weigh_under_all(self.request, policies, self.evidence, choice)
+
+    @property
+    def approvals(self) -> int:
+        return max(each.policy.approvals for each in self.policies)
+
+
+async def load_grounds(ledger: Ledger, story: Story) -> Grounds:
+    """Raises `NotDone`."""
     if story.request is None or story.judged is None or story.judged.evidence is None:
         can = "Replay or reject it" if story.request else "Reject it, and send it under a new id"
         raise NotDone(f"{story.request_id} was recovered without its evidence. {can}.")
-    if (policy := config.policies.get(story.policy)) is None:
-        raise NotDone(
-            f"This configuration has no policy {story.policy}, so there are no rules to apply. "
-            "Add it and replay, or reject the request."
-        )
+    policies = await policies_in_force(ledger, story.policy)
     if not story.judged.rows:
         raise NotDone(
             f"{story.request_id} was held before any rows were read, so there are none to approve. "
             "Mend the cause and replay, or reject it."
         )
-    spent = story.spent if policy.rows == "once" else {}
-    return story.request, policy, Evidence(story.judged.evidence.document, spent=spent)
+    spent = story.spent if policies[0].policy.rows == "once" else {}
+    return Grounds(story.request, policies, Evidence(story.judged.evidence.document, spent=spent))
 
 
 def proposals(actions: Iterable[Action], attempt: int) -> list[Action]:
@@ -110,13 +121,6 @@ def seconded(
     ][:1]
 
 
-async def approvals_needed(ledger: Ledger, policy: Policy, held: Held) -> int:
-    """The workers' policy counts too, so an outdated local file cannot drop the second operator."""
-    contents = await ledger.value("pipeline", held.pipeline_version)
-    theirs = (contents and orjson.loads(contents)["policy"]) or {}
-    return max(int(theirs.get("approvals", 1)), policy.approvals)
-
-
 def _source_changed(held: Held) -> Stale:
     return Stale(
         f"The rows of document {held.document_id} have changed since attempt {held.attempt}. "
@@ -124,11 +128,13 @@ def _source_changed(held: Held) -> Stale:
     )
 
 
-async def _read_source(config: Config, policy: Policy, document_id: str) -> Document:
-    async with SourceReader(config, policy.source) as source:
+async def _read_source(config: Addresses, running: RunningPolicy, document_id: str) -> Document:
+    async with SourceReader(
+        config.postgres, running.policy.source, running.source(config)
+    ) as source:
         try:
             return (await source.read([document_id]))[0]
-        except SourceUnavailable as error:
+        except ReadFailed as error:
             raise NotDone(f"Not approved: source {source.name} cannot be read ({error}).") from None
 
 
@@ -141,8 +147,12 @@ async def _locked(ledger: Ledger, held: Held, *, same_rows: bool) -> AsyncIterat
                 raise _source_changed(held)
             yield alone
             return
-    story = await load_story(ledger, held.request_id)
-    raise Stale(f"Someone else acted first: {story.request_id} {story.standing()}.")
+    raise await _overtaken(ledger, held.request_id)
+
+
+async def _overtaken(ledger: Ledger, request_id: str) -> Stale:
+    story = await load_story(ledger, request_id)
+    return Stale(f"Someone else acted first: {request_id} {story.standing()}.")
 
 
 async def _close(locked: Ledger, decision: Decision) -> None:
@@ -159,7 +169,7 @@ async def _close(locked: Ledger, decision: Decision) -> None:
 
 
 async def approve(
-    config: Config,
+    config: Addresses,
     ledger: Ledger,
     request_id: str,
     choice: Choice,
@@ -178,10 +188,12 @@ async def approve(
             f"{request_id} has had {held.attempt} attempts. Review the last, and name it with "
             f"--attempt {held.attempt}."
         )
-    request, policy, evidence = grounds(config, story)
-    if await _read_source(config, policy, story.document_id) != evidence.document:
-        raise _source_changed(held)
-    weighing = weigh(request, policy, evidence, choice)
+    grounds = await load_grounds(ledger, story)
+    request, evidence, recorded_under = grounds.request, grounds.evidence, grounds.policies[0]
+    for running in grounds.policies:
+        if await _read_source(config, running, story.document_id) != evidence.document:
+            raise _source_changed(held)
+    weighing = grounds.weigh(choice)
     if weighing.obstacles or (total := weighing.total) is None:
         raise RuleBroken(weighing)
 
@@ -191,13 +203,12 @@ async def approve(
         "minus_rows": total.minus_rows,
         "overrides": weighing.overridden,
     }
-    needed = await approvals_needed(ledger, policy, held)
-    pipeline = Pipeline.of(config, load_prompt(config.worker.prompt_file), policy)
-    await ledger.fetch("register_pipelines", [pipeline.version], [pipeline.contents])
     async with _locked(ledger, held, same_rows=True) as locked:
+        if await policies_in_force(locked, story.policy) != grounds.policies:
+            raise NotDone(f"Not approved: the policy {story.policy} has just changed. Try again.")
         actions = [Action.stored(row) for row in await locked.fetch("story_actions", request_id)]
         operators = [*seconded(actions, by.operator, held.attempt, approved), by.operator]
-        if len(operators) < needed:
+        if len(operators) < grounds.approvals:
             earlier = proposals(actions, held.attempt)
             repeated = any((p.operator, p.details) == (by.operator, approved) for p in earlier)
             if not repeated:
@@ -209,22 +220,32 @@ async def approve(
             Attempt(request, story.request_hash, story.traceparent, held.attempt),
             total,
             prefix=config.kafka.topic_prefix,
-            pipeline_version=pipeline.version,
+            pipeline_version=recorded_under.version,
             final=True,
             decided_by=decided_by(operators),
         )
         assert isinstance(event, Accepted)
-        await _close(locked, Decision(event, story.traceparent, evidence, policy))
+        await _close(locked, Decision(event, story.traceparent, evidence, recorded_under.policy))
         await record(locked, by, "approve", request_id, held.attempt, **approved)
     return Approval(total, request.unit, event)
 
 
 async def reject(
-    config: Config, ledger: Ledger, request_id: str, by: Signature, *, attempt: int | None = None
+    config: Addresses, ledger: Ledger, request_id: str, by: Signature, *, attempt: int | None = None
 ) -> Rejected:
-    """Close a hold without an amount. Raises `NotDone`."""
+    """Close a hold, or a request that waits, without an amount. Raises `NotDone`.
+
+    A replay must be named by its `attempt`, since the operator may mean the hold that it was.
+    """
     by.require_note("to reject")
     story = await load_story(ledger, request_id)
+    if story.state == "pending" and story.attempt == (attempt or 1):
+        return await reject_waiting(config, ledger, story, by, attempt=story.attempt)
+    if story.state == "pending" and attempt is None:
+        raise Stale(
+            f"{request_id} is not held: it {story.standing()}. Nothing was changed. To reject it "
+            f"all the same, add --attempt {story.attempt}."
+        )
     held = open_hold(story, attempt)
     # The note stays in the ledger: it may mention the customer, and events are never erased.
     detail = rejected_by(by.operator) + held.detail
@@ -233,3 +254,26 @@ async def reject(
         await _close(locked, Decision(event, story.traceparent, Evidence(Document()), None))
         await record(locked, by, "reject", request_id, held.attempt)
     return event
+
+
+async def reject_waiting(
+    config: Addresses, ledger: Ledger, story: Story, by: Signature, *, attempt: int
+) -> Rejected:
+    """A worker may be deciding it. Both close the same attempt, so exactly one of them does."""
+    by.require_note("to reject")
+    if story.request is None:
+        raise NotDone(f"{story.request_id} was recovered without its text. Send it again first.")
+    event = event_for(
+        Attempt(story.request, story.request_hash, story.traceparent, attempt),
+        undecided(by.operator),
+        prefix=config.kafka.topic_prefix,
+        pipeline_version="",
+        final=True,
+    )
+    assert isinstance(event, Rejected)
+    decision = Decision(event, story.traceparent, Evidence(Document()), None)
+    async with transaction(ledger) as together:
+        if await write_decisions(together, [decision]) == [True]:
+            await record(together, by, "reject", story.request_id, attempt)
+            return event
+    raise await _overtaken(ledger, story.request_id)

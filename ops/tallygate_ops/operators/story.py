@@ -6,14 +6,26 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal
 
-from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
+from tallygate import (
+    Accepted,
+    Held,
+    Refused,
+    Rejected,
+    Request,
+    exact_json,
+    read_event,
+    read_request,
+)
 from tallygate.amounts import plain
+from tallygate.events import UNDECIDED
 from tallygate_ops.operators.acting import Action, NotDone
 from tallygate_ops.operators.damage import Damaged, Stateless, decoding
 from tallygate_ops.operators.transactions import snapshot
+from tallygate_ops.operators.waiting import oldest_waiting
 from tallygate_worker.gate.checks import Evidence, recompute
 from tallygate_worker.gate.claims import Answer, Claim
 from tallygate_worker.gate.documents import Row
+from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.selection import select
 from tallygate_worker.gate.verdicts import Hold
 from tallygate_worker.ledger.database import Ledger
@@ -89,6 +101,8 @@ class Story:
     actions: list[Action]
     spent: dict[str, str]
     """The rows of the document that have paid by now, with the request that each paid."""
+    waits_for: str | None
+    """Why it has no decision, while it is pending."""
 
     @property
     def judged(self) -> Step | None:
@@ -101,14 +115,15 @@ class Story:
         if self.state == "held":
             return f"is held at attempt {self.attempt}"
         if self.state == "pending":
-            return f"is being {'replayed' if self.attempt > 1 else 'judged'}"
+            waits = f"is waiting to be {'replayed' if self.attempt > 1 else 'judged'}"
+            return f"{waits} ({self.waits_for})" if self.waits_for else waits
         when = self.steps[-1].event.decided_at
         return f"was {self.state} by {self._closer()} at {when:%Y-%m-%d %H:%M:%S} UTC"
 
     def _closer(self) -> str:
         """A decision that was recovered from the topics has no action."""
         last = self.steps[-1]
-        if last is self.judged:
+        if last is self.judged and getattr(last.event, "reason", None) != UNDECIDED:
             return "the gate"
         if isinstance(last.event, Accepted):
             return last.event.decided_by.removeprefix("operator:").replace(",", " and ")
@@ -144,7 +159,9 @@ def _require_shape(evidence: Evidence) -> None:
             raise KeyError
 
 
-def _step(request_id: str, request: Request | None, event: str, stored: str | None) -> Step:
+def _step(
+    request_id: str, request: Request | None, event: str, stored: str | None, policy: str | None
+) -> Step:
     with decoding(f"an event of {request_id}"):
         if isinstance(decision := read_event(event.encode()), Refused):
             raise TypeError
@@ -153,6 +170,8 @@ def _step(request_id: str, request: Request | None, event: str, stored: str | No
     with decoding(f"the evidence of {request_id} at attempt {decision.attempt}"):
         evidence = stored_evidence(stored)
         _require_shape(evidence)
+        if policy:
+            request = Policy.stored(exact_json.loads(policy)).complete(request)
         readings = [read_answer(request, evidence.document.rows, each) for each in evidence.answers]
     return Step(decision, evidence, readings)
 
@@ -196,6 +215,7 @@ async def load_story(ledger: Ledger, request_id: str) -> Story:
     steps = [_step(request_id, request, *row) for row in decisions]
     state, attempt = _state(request_id, steps, pending, held)
     spent = await read_spent(ledger, [request] if request else [])
+    waiting = await oldest_waiting(ledger, 1, request_id=request_id) if pending else []
     return Story(
         **fields,
         request=request,
@@ -204,4 +224,5 @@ async def load_story(ledger: Ledger, request_id: str) -> Story:
         steps=steps,
         actions=acted,
         spent=next(iter(spent.values()), {}),
+        waits_for=waiting[0].why if waiting else None,
     )

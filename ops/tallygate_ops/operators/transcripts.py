@@ -8,6 +8,7 @@ import orjson
 from tallygate import exact_json
 from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.story import Story
+from tallygate_worker.gate.policy import Policy
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.prompt import Prompt, Task
@@ -48,7 +49,8 @@ async def _transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
         attempt = step.event.attempt
         contents = exact_json.loads(await ledger.value("pipeline", step.event.pipeline_version))
         prompt = Prompt(**contents["prompt"])
-        task = Task.of(story.request, contents["policy"]["instructions"], step.rows)
+        policy = Policy.stored(contents["policy"])
+        task = Task.of(policy.complete(story.request), policy.instructions, step.rows)
         exchanges = [
             Exchange(model["name"], model, calls.get((attempt, model["name"]), []))
             for model in contents["models"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tallygate import Request
+from tallygate.events import UNDECIDED
 from tallygate_worker.gate import checks
 from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.documents import Row
@@ -73,7 +74,7 @@ def weigh(request: Request, policy: Policy, evidence: Evidence, choice: Choice) 
     ):
         return Weighing(None, [hold], [])
 
-    value = checks.recompute(request, counted, deducted)
+    value = checks.recompute(policy.complete(request), counted, deducted)
     broken = [
         _with_twins(rule, counted + deducted, evidence)
         if rule.reason == "already_counted"
@@ -89,9 +90,29 @@ def weigh(request: Request, policy: Policy, evidence: Evidence, choice: Choice) 
     return Weighing(checks.acceptance(request, value, counted, deducted), broken, overridden)
 
 
+def weigh_under_all(
+    request: Request, policies: Sequence[Policy], evidence: Evidence, choice: Choice
+) -> Weighing:
+    """The rules that the choice breaks under any of `policies`, and a total that all agree on."""
+    first, *others = weighings = [weigh(request, policy, evidence, choice) for policy in policies]
+    if failed := next((each for each in weighings if each.total is None), None):
+        return failed
+    if any(other.total != first.total for other in others):
+        cause = "The workers' policies round this rate differently. Wait until they agree."
+        return Weighing(None, [Hold("not_allowed", cause)], [])
+    broken = {hold.reason: hold for each in weighings for hold in each.broken}
+    overridden = dict.fromkeys(reason for each in weighings for reason in each.overridden)
+    return Weighing(first.total, list(broken.values()), list(overridden))
+
+
 def decided_by(operators: Sequence[str]) -> str:
     """The prefix keeps an operator who is called gate from passing for it."""
     return f"operator:{','.join(operators)}"
+
+
+def undecided(operator: str) -> Hold:
+    """Why a request that was still waiting was rejected."""
+    return Hold(UNDECIDED, f"{rejected_by(operator)}It was still waiting for a decision.")
 
 
 def rejected_by(operator: str) -> str:

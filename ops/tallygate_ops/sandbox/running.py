@@ -1,10 +1,11 @@
 """Start a sandbox.
 
 Nothing can make stand-ins judge real requests. The topics and the schema have a random name that
-no option or variable changes, and the only configuration that names the stand-ins is deleted as
-soon as the sandbox's own worker has read it.
+no option or variable changes, and no file names the stand-ins: only the environment of the
+sandbox's own worker does.
 """
 
+import json
 import os
 import secrets
 import tempfile
@@ -65,11 +66,6 @@ def _rules(config: str | Path | None) -> dict[str, Any]:
     return {"policies": tables.get("policies", {}), "sources": sources}
 
 
-def _write(path: Path, settings: Mapping[str, Any]) -> Path:
-    path.write_text(tomlkit.dumps(settings), encoding="utf-8")
-    return path
-
-
 @contextmanager
 def sandbox(
     config: str | Path | None = None, *, servers: tuple[str, str] | None = None
@@ -101,20 +97,18 @@ def sandbox(
         portal.call(create_topics, kafka)
 
         url = running.enter_context(serve_on_loopback(stand_ins.answer))
-        judging = {
-            "worker": {"http_port": 0, "grace_s": 0, "drain_s": 0},
-            "models": [
-                dict.fromkeys(("name", "family", "model"), model)
-                | {"api": "openai", "base_url": url, "max_concurrency": 8}
-                for model in stand_ins.NAMES
-            ],
-        }
-        log_path = folder / "worker.log"
-        worker_config = _write(folder / "worker.toml", settings | judging)
+        models = [
+            dict.fromkeys(("name", "family", "model"), model)
+            | {"api": "openai", "base_url": url, "max_concurrency": 8}
+            for model in stand_ins.NAMES
+        ]
         environment = {
             k: v for k, v in os.environ.items() if not k.upper().startswith("TALLYGATE_")
+        } | {
+            "TALLYGATE_MODELS": json.dumps(models),
+            "TALLYGATE_WORKER": json.dumps({"http_port": 0, "grace_s": 0, "drain_s": 0}),
         }
-        running.enter_context(own_worker(worker_config, log_path, environment))
-        worker_config.unlink()
-        config_path = _write(folder / "tallygate.toml", settings)
+        config_path, log_path = folder / "tallygate.toml", folder / "worker.log"
+        config_path.write_text(tomlkit.dumps(settings), encoding="utf-8")
+        running.enter_context(own_worker(config_path, log_path, environment))
         yield Sandbox(kafka, servers[1], config_path, log_path, ledger, portal)

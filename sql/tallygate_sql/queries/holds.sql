@@ -45,7 +45,9 @@ from {schema}.requests left join {schema}.pending using (request_id)
 where request_id = $1;
 
 -- name: story_decisions
-select event, evidence from {schema}.decisions
+select event, evidence, (select contents::json ->> 'policy' from {schema}.pipelines p
+                         where p.pipeline_version = decisions.pipeline_version) as policy
+from {schema}.decisions
 where request_id = $1
 order by attempt, type <> 'held';
 
@@ -112,7 +114,21 @@ left join lateral (
 ) decided on true;
 
 -- name: live_workers
-select status from {schema}.workers where seen_at > now() - interval '10 seconds';
+select status from {schema}.live_workers;
+
+-- name: waiting_requests
+-- The $4 oldest after ($2, $3), or only the request $1.
+select request_id, attempt, policy, document_id, since, live, waits_for,
+       policy in (select policy from {schema}.paused_policies) as paused,
+       ready_at > now() and worker in (select worker from {schema}.live_workers) as taken
+from (
+    select * from {schema}.pending
+    where ($1::text is null or request_id = $1) and (since, request_id) > ($2, $3)
+    order by since, request_id
+    limit $4
+) oldest
+join {schema}.requests using (request_id)
+order by since, request_id;
 
 -- name: share_pending
 -- `load --replace` locks this table and then holds. Taking them in that order cannot deadlock.
@@ -161,7 +177,7 @@ end
 $$;
 
 -- name: unpause_policy
-delete from {schema}.paused_policies where policy = $1 returning true;
+delete from {schema}.paused_policies where policy = $1 returning paused_at;
 
 -- name: unpark
 with ready as (

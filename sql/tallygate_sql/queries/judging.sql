@@ -4,16 +4,26 @@ select * from unnest($1::text[], $2::text[]) order by 1
 on conflict do nothing;
 
 -- name: claim
--- Returns ids alone: a frozen worker that does not read a large result would keep these locks.
-update {schema}.pending
-set worker = $1, ready_at = now() + make_interval(secs => $2)
-where ctid = any(array(
-    select ctid from {schema}.pending
+-- Takes up to $4 requests, and about $5 bytes of them. Returns ids alone: a frozen worker that does
+-- not read a large result would keep these locks.
+with ready as (
+    select ctid, request_id from {schema}.pending
     where live = $3 and ready_at <= now()
     order by ready_at
     limit $4
     for update skip locked
-))
+), sized as (
+    select ctid, sum(size) over (rows unbounded preceding) - size as before
+    from (
+        select ctid, coalesce((select octet_length(body) from {schema}.requests r
+                               where r.request_id = ready.request_id), 0) as size
+        from ready
+        offset 0 -- one look-up for each
+    ) each
+)
+update {schema}.pending
+set worker = $1, ready_at = now() + make_interval(secs => $2)
+where ctid = any(array(select ctid from sized where before < $5))
 returning request_id, attempt, fresh, extract(epoch from now() - since)::float8 as age_s;
 
 -- name: claimed_requests
@@ -32,8 +42,8 @@ where ctid = any(array(
 
 -- name: postpone
 update {schema}.pending
-set worker = null, ready_at = now() + make_interval(secs => given.delay_s)
-from unnest($2::text[], $3::float8[]) as given (request_id, delay_s)
+set worker = null, ready_at = now() + make_interval(secs => given.delay_s), waits_for = given.cause
+from unnest($2::text[], $3::float8[], $4::text[]) as given (request_id, delay_s, cause)
 where pending.request_id = any($2) and pending.request_id = given.request_id and worker = $1;
 
 -- name: park
@@ -49,14 +59,18 @@ from unnest($2::text[], $3::text[]) as given (request_id, policy)
 where pending.request_id = any($2) and pending.request_id = given.request_id and worker = $1;
 
 -- name: heartbeat
--- Returns how many requests the other live workers would take, and the paused policies.
+-- Returns how many requests the other live workers would take, the paused policies, and whether the
+-- ledger still has the worker's run $4.
 with seen as (
     insert into {schema}.workers (worker, seen_at, wants, status) values ($1, now(), $2, $3)
     on conflict (worker) do update set seen_at = now(), wants = $2, status = $3
+), running as (
+    update {schema}.policy_runs set until = now() where run_id = $4 returning true
 )
-select coalesce(sum(wants), 0), array(select policy from {schema}.paused_policies)
-from {schema}.workers
-where worker <> $1 and seen_at > now() - interval '5 seconds';
+select coalesce(sum(wants), 0), array(select policy from {schema}.paused_policies),
+       exists (table running)
+from {schema}.live_workers
+where worker <> $1;
 
 -- name: leave
 with released as (
@@ -78,9 +92,11 @@ delete from {schema}.answers where key = any($1::bytea[]);
 
 -- name: remember_answers
 -- Logs the calls, and caches each answer that has a key. The first writer wins: returns the cached
--- answer for each key where it is not the one given.
+-- answer for each key where it is not the one given. A request can be rejected and erased while a
+-- model is answering, and then nothing is written.
 with given as (
-    select * from unnest($1::{schema}.given_answer[])
+    select * from unnest($1::{schema}.given_answer[]) g
+    where (select erased_at from {schema}.requests r where r.request_id = g.request_id) is null
 ), logged as (
     insert into {schema}.calls (request_id, attempt, model, asked_at, calls, answer_key)
     select request_id, attempt, model, to_timestamp(asked_at), calls, key from given

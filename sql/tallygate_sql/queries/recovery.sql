@@ -7,7 +7,7 @@
 --   withdrawn   decisions, never published, that contradict a forgotten event
 
 -- name: recovery_live_workers
-select count(*) from {schema}.workers where seen_at > now() - interval '3 seconds';
+select count(*) from {schema}.live_workers;
 
 -- name: recovery_begin
 set local idle_in_transaction_session_timeout = '5min';

@@ -6,19 +6,50 @@ order by position
 
 -- name: read_source
 -- Wraps a source's own query. Values are cut just past their limits, so that an oversized one is
--- noticed without being sent. coalesce turns a domain into its base type.
-select document_id::text,
-       case when pg_typeof(coalesce(amount, null))
-                 <> all('{{exact_types}}'::regtype[])
-            then pg_typeof(coalesce(amount, null))::text end as inexact_type,
-       substr(row_id::text, 1, 257),
-       substr(description::text, 1, 10001),
-       substr(amount::text, 1, 20000),
-       substr(unit::text, 1, 65)
+-- noticed without being sent, and so is the whole result: is_last marks the row at which it reaches
+-- its most bytes. coalesce turns a domain into its base type.
+select document_id, inexact_type, bytes_so_far >= {most_bytes} as is_last,
+       row_id, description, amount, unit
 from (
+    select *, sum(bytes) over (rows unbounded preceding) as bytes_so_far
+    from (
+        select *, octet_length(concat(row_id, description, amount, unit)) as bytes
+        from (
+            select substr(document_id::text, 1, {id_characters}) as document_id,
+                   case when pg_typeof(coalesce(amount, null))
+                             <> all('{{{exact_types}}}'::regtype[])
+                        then pg_typeof(coalesce(amount, null))::text end as inexact_type,
+                   substr(row_id::text, 1, {id_characters}) as row_id,
+                   substr(description::text, 1, {description_characters}) as description,
+                   substr(amount::text, 1, 20000) as amount,
+                   substr(unit::text, 1, {id_characters}) as unit
+            from (
 {query}
-) source
-limit $2
+            ) source
+            limit {most_rows}
+        ) cut
+    ) sized
+) counted
+where bytes_so_far - bytes < {most_bytes}
+
+-- name: source_witnesses
+-- Up to $2 documents that requests under the policies $1 have named: first of those that wait, the
+-- newest first.
+with asked as (
+    (select request_id, since from {schema}.pending order by since desc limit 1000)
+    union all
+    (select request_id, '-infinity' from {schema}.requests limit 1000)
+)
+select document_id
+from (
+    select since, (select document_id from {schema}.requests r
+                   where r.request_id = asked.request_id and policy = any($1::text[]))
+    from asked
+) named
+where document_id is not null
+group by document_id
+order by max(since) desc, random()
+limit $2;
 
 -- name: begin_source
 begin read only; set local statement_timeout = {milliseconds}

@@ -26,6 +26,7 @@ def total(rows: Iterable[str], minus_rows: Iterable[str], rate: Rate | None) -> 
     value = reduce(_EXACT.subtract, map(Decimal, minus_rows), value)
     if rate is None:
         return value
+    assert rate.rounding and rate.places is not None, "see Policy.complete"
     share = _EXACT.multiply(value, Decimal(rate.percent)).scaleb(-2, _EXACT)
     return share.quantize(_ONE.scaleb(-rate.places), f"ROUND_{rate.rounding.upper()}", _ROUNDS)
 

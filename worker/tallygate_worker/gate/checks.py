@@ -33,6 +33,8 @@ class Evidence:
     """The fresh read, if it differs from `document`."""
     spent: Mapping[str, str] = field(default_factory=dict)
     """For each row of the document that has paid under this policy, the request that it paid."""
+    version: int = 2
+    """Of the gate's rules. In 1, a request chose the rounding of its rate."""
 
 
 def derive(request: Request, policy: Policy | None, evidence: Evidence) -> Verdict:
@@ -40,7 +42,7 @@ def derive(request: Request, policy: Policy | None, evidence: Evidence) -> Verdi
     if hold := permit(request, policy) or screen(request, evidence.document):
         return hold
     assert policy is not None
-    return decide(request, policy, evidence)
+    return decide(policy.complete(request), policy, evidence)
 
 
 def is_rejected(verdict: Verdict, policy: Policy | None) -> bool:
@@ -62,11 +64,26 @@ def permit(request: Request, policy: Policy | None) -> Hold | None:
     elif request.rate and Decimal(request.rate.percent) not in map(Decimal, policy.rates):
         what, allowed = f"rate {request.rate.percent}", policy.rates
     else:
-        return None
+        return _other_rounding(request, policy)
     return Hold(
         "not_allowed",
         f"The policy {request.policy} does not allow the {what}; it allows {listed(allowed)}.",
     )
+
+
+def _other_rounding(request: Request, policy: Policy) -> Hold | None:
+    if (rate := request.rate) is None:
+        return None
+    own = policy.own_rate(rate.percent, request.unit)
+    if own.places is None:
+        cause = f"sets no places for {request.unit}, which has no minor unit to round a rate to"
+    elif policy.complete(request).rate != own:
+        cause = (
+            f"rounds {own.rounding} to {own.places} places, and the request names another rounding"
+        )
+    else:
+        return None
+    return Hold("not_allowed", f"The policy {request.policy} {cause}.")
 
 
 def screen(request: Request, document: Document) -> Hold | None:
@@ -96,7 +113,7 @@ def may_be_early(hold: Hold, document: Document) -> bool:
 
 
 def decide(request: Request, policy: Policy, evidence: Evidence) -> Verdict:
-    """The verdict on a request that passed `permit` and `screen`."""
+    """The verdict on a request that passed `permit` and `screen`, and that is complete."""
     if failures := list(_failures(evidence.answers)):
         return min(failures, key=lambda hold: _REASONS.index(hold.reason))
 

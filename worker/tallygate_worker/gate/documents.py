@@ -37,7 +37,7 @@ def invalid(cause: str) -> Document:
     return Document(fault=Hold("source_invalid", f"{cause}. Correct the source, then replay."))
 
 
-def _too_large(what: str, limit: int) -> Document:
+def too_large(what: str, limit: int) -> Document:
     detail = f"The document has more than {limit:,} {what}. Narrow the source query, then replay."
     return Document(fault=Hold("too_large", detail))
 
@@ -53,7 +53,7 @@ def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
     if not given:
         return Document()
     if len(given) > MAX_ROWS:
-        return _too_large("rows", MAX_ROWS)
+        return too_large("rows", MAX_ROWS)
     ids, descriptions, amounts, units = columns = tuple(zip(*given, strict=True))
 
     if None in ids:
@@ -86,9 +86,9 @@ def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
             )
 
     if max(map(len, descriptions)) > MAX_DESCRIPTION_CHARACTERS:
-        return _too_large("characters in one description", MAX_DESCRIPTION_CHARACTERS)
+        return too_large("characters in one description", MAX_DESCRIPTION_CHARACTERS)
     if sum(map(len, descriptions)) > MAX_TEXT_CHARACTERS:
-        return _too_large("characters of descriptions", MAX_TEXT_CHARACTERS)
+        return too_large("characters of descriptions", MAX_TEXT_CHARACTERS)
     if len(every_id.encode()) > MAX_ROW_ID_BYTES:
-        return _too_large("bytes of row ids", MAX_ROW_ID_BYTES)
+        return too_large("bytes of row ids", MAX_ROW_ID_BYTES)
     return Document(list(zip(ids, descriptions, amounts, units, strict=True)))

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
+from typing import Literal
 
 from tallygate.events import HoldReason
 
@@ -19,7 +20,7 @@ class Hold:
     """`detail` goes into events and logs. It may name ids, units and amounts, but never quotes a
     question, a description or a model's words."""
 
-    reason: HoldReason
+    reason: HoldReason | Literal["undecided"]
     detail: str
 
 

@@ -17,11 +17,15 @@ _NEVER_CACHED = ("model_error", "too_large")
 @dataclass(slots=True)
 class Asked:
     attempt: Attempt
+    model: str
     key: bytes
-    answer: Answer
+    answer: Answer | None
+    """`None` if the request was postponed before the model's last word."""
     calls: list[Call]
 
     def is_cacheable(self) -> bool:
+        if self.answer is None:
+            return False
         return self.answer.failure is None or self.answer.failure.reason not in _NEVER_CACHED
 
 
@@ -36,6 +40,8 @@ async def forget(ledger: Ledger, attempts: list[Attempt], keys: list[list[bytes]
     if fresh:
         stale = [key for pair in fresh.values() for key in pair]
         await ledger.fetch("forget_answers", stale, list(fresh))
+        for attempt in attempts:
+            attempt.fresh = False
 
 
 async def recall(ledger: Ledger, wanted: list[list[bytes]]) -> list[list[Answer | None]]:
@@ -44,13 +50,13 @@ async def recall(ledger: Ledger, wanted: list[list[bytes]]) -> list[list[Answer 
     return [[found.get(key) for key in keys] for keys in wanted]
 
 
-async def remember(ledger: Ledger, ttl_s: float, batch: list[Asked]) -> list[Answer]:
+async def remember(ledger: Ledger, ttl_s: float, batch: list[Asked]) -> list[Answer | None]:
     """Gives the answer that counts for each: its own, unless another was cached first."""
     rows = [
         (
             asked.attempt.request.request_id,
             asked.attempt.number,
-            asked.answer.model,
+            asked.model,
             asked.calls[0].sent_at,
             orjson.dumps(asked.calls).decode(),
             asked.key if asked.is_cacheable() else None,

@@ -26,6 +26,8 @@ class Attempt:
     traceparent: str | None
     number: int = 1
     fresh: bool = False
+    size: int = 0
+    """The bytes of the request's record."""
 
 
 def event_id(*name: object) -> str:
@@ -97,6 +99,7 @@ def stored_evidence(text: str) -> Evidence:
         [stored_answer(answer) for answer in stored["answers"]],
         stored["changed"] and _stored_document(stored["changed"]),
         stored["spent"],
+        stored.get("version", 1),
     )
 
 

@@ -1,27 +1,37 @@
 """Ask one model for its claim, repairing the form of its reply but never the substance."""
 
 import hashlib
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict
 
 from tallygate import exact_json
 from tallygate.events import HoldReason
 from tallygate_worker import metrics
+from tallygate_worker.breaker import Breaker, Outage
 from tallygate_worker.gate.claims import SCHEMA, Answer, MalformedClaim, read_claim
 from tallygate_worker.gate.verdicts import Hold
 from tallygate_worker.health import Health
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.endpoint import Endpoint
-from tallygate_worker.models.prompt import Prompt
-from tallygate_worker.models.providers.wire import Failure, Turn
+from tallygate_worker.models.prompt import CANARY, Prompt
+from tallygate_worker.models.providers.wire import Completion, Failure, Turn
 from tallygate_worker.models.settings import Model
+
+_PATIENCE_S = 3
+_Complete = Callable[[Sequence[Turn], str, list[Call]], Awaitable[Completion | Failure]]
 
 
 class Asker:
     """It is given a task's text and nothing else, so it cannot pass on the other model's reply."""
 
-    def __init__(self, model: Model, prompt: Prompt, health: Health) -> None:
+    def __init__(
+        self, model: Model, prompt: Prompt, health: Health, *, patience_s: float = _PATIENCE_S
+    ) -> None:
+        """A request that has to wait for longer than `patience_s` is postponed."""
         self.name = model.name
-        self.endpoint = Endpoint(model, prompt, health)
+        self.breaker = Breaker(f"model {model.name}", self._canary, health, patience_s=patience_s)
+        self.endpoint = Endpoint(model, prompt, self.breaker, patience_s)
+        self._canary_task = prompt.render(CANARY)
         self._repair_turns = model.repair_turns
         self._lines = prompt.lines
         self._settings = hashlib.sha256(
@@ -32,24 +42,54 @@ class Asker:
         """The task comes first, so that both models' answers share a page of the index."""
         return task_digest[:24] + self._settings
 
-    async def ask(self, task: str, request_id: str) -> tuple[Answer, list[Call]]:
-        calls: list[Call] = []
-        turns = [Turn("user", task)]
+    async def ask(self, task: str, request_id: str, calls: list[Call]) -> Answer:
+        """Adds each call to `calls`. Raises `Postponed`.
+
+        An endpoint can be broken and still answer 200. So a reply that is no claim is the
+        request's answer only if the canary then gets one.
+        """
         # A hash, so that the provider learns nothing from the id.
         stem = hashlib.blake2s(f"{self.name}\n{request_id}".encode()).hexdigest()[:32]
+        while True:
+            outages = self.breaker.outages
+            answer = await self._converse(task, stem, calls, self.endpoint.complete)
+            if isinstance(answer, Failure):
+                return self._failed(answer)
+            if answer.claim is None:
+                await self.breaker.check()
+            if answer.claim or self.breaker.outages == outages:
+                return answer
+
+    async def ask_canary(self, calls: list[Call]) -> Answer | Failure:
+        return await self._converse(self._canary_task, "", calls, self.endpoint.complete_canary)
+
+    async def _canary(self) -> Outage | None:
+        """Any well-formed claim passes, even a wrong one."""
+        answer = await self.ask_canary([])
+        if isinstance(answer, Failure):
+            cause = f"{answer.summary}: {answer.message[:300]}".removesuffix(": ")
+            return Outage(cause, answer.retry_after_s)
+        if answer.failure:
+            return Outage(f"even on a harmless task, {answer.failure.detail}")
+        return None
+
+    async def _converse(
+        self, task: str, stem: str, calls: list[Call], complete: _Complete
+    ) -> Answer | Failure:
+        turns = [Turn("user", task)]
         for repairs in range(self._repair_turns + 1):
             if repairs:
                 metrics.REPAIRS.labels(self.name).inc()
-            result = await self.endpoint.complete(turns, f"{stem}-{repairs}", calls)
+            result = await complete(turns, f"{stem}-{repairs}", calls)
             if isinstance(result, Failure):
                 if result.kind == "too_large" and repairs:
                     break
-                return self._failed(result), calls
+                return result
             if result.ending == "refused":
-                return self._no_claim("model_refused", "refused to answer."), calls
+                return self._no_claim("model_refused", "refused to answer.")
             if result.ending == "truncated":
                 advice = "ran out of tokens. Raise its max_tokens, then replay."
-                return self._no_claim("model_truncated", advice), calls
+                return self._no_claim("model_truncated", advice)
             try:
                 claim = read_claim(result.text)
             except MalformedClaim as error:
@@ -60,8 +100,8 @@ class Asker:
                 ]
             else:
                 calls[-1].result = "claim"
-                return Answer(self.name, claim), calls
-        return self._no_claim("malformed_claim", f"gave no valid claim: {fault}."), calls
+                return Answer(self.name, claim)
+        return self._no_claim("malformed_claim", f"gave no valid claim: {fault}.")
 
     def _failed(self, failure: Failure) -> Answer:
         if failure.kind == "too_large":

@@ -43,11 +43,11 @@ class Call:
 class Caller(AbstractAsyncContextManager["Caller"]):
     def __init__(self, model: Model, prompt: Prompt) -> None:
         self._model = model
-        self._key = model.api_key()
+        self._secrets = model.secrets()
         system, examples = prompt.opening(model.output)
         self.adapter = adapter_for(
             model,
-            api_key=self._key,
+            api_key=model.api_key(),
             system=system,
             schema=SCHEMA,
             examples=examples,
@@ -88,21 +88,22 @@ class Caller(AbstractAsyncContextManager["Caller"]):
         seconds = time.monotonic() - started
         self._seconds.observe(seconds)
 
-        text = self._without_key(reply.decode(errors="replace"))
+        text = self._without_secrets(reply.decode(errors="replace"))
         call = Call(call_id, sent_at, round(seconds * 1000), status, "", text)
         if isinstance(result, Completion):
             self._note_completion(result, call)
         else:
-            result.summary = self._without_key(result.summary)
-            result.message = self._without_key(result.message)
+            result.summary = self._without_secrets(result.summary)
+            result.message = self._without_secrets(result.message)
             call.outcome, call.result = result.kind, result.summary
             call.reply = text[:_KEPT_OF_A_FAILURE]
             metrics.CALLS.labels(self._model.name, result.kind).inc()
         return result, call
 
-    def _without_key(self, text: str) -> str:
-        """Some providers quote a key that they refuse. A very short one is only a placeholder."""
-        return text.replace(self._key, "[key]") if self._key and len(self._key) > 5 else text
+    def _without_secrets(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text
 
     def _note_completion(self, completion: Completion, call: Call) -> None:
         name = self._model.name

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote_plus, urlsplit
 
 from pydantic import (
     BaseModel,
@@ -125,6 +125,8 @@ class Model(BaseModel):
             raise ValueError('output = "grammar" applies only to llama.cpp, under api = "openai"')
         if self.api_key_header and not self.api_key_env:
             raise ValueError("api_key_header needs api_key_env")
+        if self.ca_file and not (self.base_url.lower().startswith("https") or self.proxy):
+            raise ValueError("ca_file needs a base_url that starts with https://")
         if self.api == "anthropic":
             if self.output == "json":
                 raise ValueError('output must be "schema" or "prompt": Anthropic has no JSON mode')
@@ -143,6 +145,17 @@ class Model(BaseModel):
             fault = "does not hold one line of ASCII" if key else "is not set"
             raise BadConfig(f"models.{self.name}.api_key_env: the variable {variable} {fault}")
         return key
+
+    def address(self) -> str:
+        """`base_url` without its query, in which some gateways take a key."""
+        return urlsplit(self.base_url)._replace(query="", fragment="").geturl()
+
+    def secrets(self) -> list[str]:
+        """What an endpoint may quote back. A very short one is only a placeholder."""
+        pairs = [pair.partition("=") for pair in urlsplit(self.base_url).query.split("&")]
+        in_query = [value for name, _, value in pairs if name != "api-version"]
+        found = {self.api_key() or "", *in_query, *map(unquote_plus, in_query)}
+        return sorted((secret for secret in found if len(secret) > 5), key=len, reverse=True)
 
     def identity(self) -> dict[str, Any]:
         """The settings that can change an answer, as opposed to where and how fast it is sent."""

@@ -21,7 +21,7 @@ def judge_with(config: dict[str, Any], read_rows: Any) -> Judge:
     prompt = default_prompt()
     models = [Model(**table, max_concurrency=CONCURRENCY) for table in config["models"]]
     askers = [Asker(model, prompt, Health()) for model in models]
-    _breakers.extend(asyncio.create_task(asker.endpoint.breaker.serve()) for asker in askers)
+    _breakers.extend(asyncio.create_task(asker.breaker.serve()) for asker in askers)
     policies = {name: Policy(**table) for name, table in config["policies"].items()}
     prefix = config["kafka"]["topic_prefix"]
 
@@ -30,8 +30,8 @@ def judge_with(config: dict[str, Any], read_rows: Any) -> Judge:
         policy = policies[request.policy]
         document = check_document(await read_rows(request.document_id))
         task = prompt.render(Task.of(request, policy.instructions, document.rows))
-        asked = await asyncio.gather(*(asker.ask(task, request.request_id) for asker in askers))
-        evidence = checks.Evidence(document, [answer for answer, _ in asked])
+        asked = await asyncio.gather(*(each.ask(task, request.request_id, []) for each in askers))
+        evidence = checks.Evidence(document, asked)
         event = event_for(
             Attempt(request, request.content_hash(), None),
             checks.derive(request, policy, evidence),

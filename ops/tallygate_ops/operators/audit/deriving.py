@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import asyncpg
 
 from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
+from tallygate.events import UNDECIDED
 from tallygate_ops.operators.acting import Action
 from tallygate_ops.operators.audit.findings import Finding, Totals
 from tallygate_ops.operators.damage import UNREADABLE
 from tallygate_ops.operators.review import proposals, seconded
-from tallygate_ops.operators.weighing import Choice, decided_by, rejected_by, weigh
+from tallygate_ops.operators.weighing import Choice, decided_by, rejected_by, undecided, weigh
 from tallygate_worker.gate.checks import Evidence, derive, is_rejected
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import listed
@@ -49,7 +50,7 @@ class Dossier:
         for action in reversed(self.actions):
             if action.stands_as(name, attempt):
                 return action
-        raise _Altered(f"follows a hold, but no operator is recorded to {name} it")
+        raise _Altered(f"is not the gate's, but no operator is recorded to {name} it")
 
 
 def _gaps(dossier: Dossier) -> Iterator[Finding]:
@@ -126,6 +127,18 @@ def _require_same(stored: Decided, derived: Decided) -> None:
             raise _Altered(f"has {what} and so does not follow from its request and evidence")
 
 
+def _was_waiting(event: Decided) -> bool:
+    return isinstance(event, Rejected) and event.reason == UNDECIDED
+
+
+def _as_it_ruled(policy: Policy, request: Request, evidence: Evidence) -> Policy:
+    """The policy that gives, under today's rules, what `policy` gave under the evidence's."""
+    if evidence.version == 1 and (rate := request.rate):
+        rounding = {"rounding": rate.rounding, "places": {request.unit: rate.places}}
+        return policy.model_copy(update=rounding)
+    return policy
+
+
 class Deriver:
     def __init__(self, prefix: str, policies: Mapping[str, Policy | None], totals: Totals) -> None:
         """`policies` is by pipeline version."""
@@ -186,17 +199,23 @@ class Deriver:
             evidence = stored_evidence(row["evidence"])
             if hold and isinstance(event, Accepted):
                 _require_same(event, self._by_operators(dossier, attempt, event, evidence))
+            elif _was_waiting(event):
+                derived = event_for(
+                    attempt, undecided(""), prefix=self._prefix, pipeline_version="", final=True
+                )
+                _require_same(event, derived)
             else:
                 _require_same(event, self._by_the_gate(attempt, event.pipeline_version, evidence))
         self._totals.derived += 1
 
     def _check_authority(self, dossier: Dossier, event: Decided, hold: Decided | None) -> None:
         """The pipeline and the operators' actions, which outlive an erasure."""
-        if isinstance(hold, Held) and isinstance(event, Rejected):
+        if isinstance(event, Rejected) and (hold or _was_waiting(event)):
             operator = dossier.action("reject", event.attempt).operator
             if not event.detail.startswith(rejected_by(operator)):
                 raise _Altered(f"does not name {operator}, who is recorded to have rejected it")
-            _require_same(event, rejection_of(hold, prefix=self._prefix, detail=""))
+            if isinstance(hold, Held):
+                _require_same(event, rejection_of(hold, prefix=self._prefix, detail=""))
         elif event.pipeline_version not in self._policies:
             raise _Altered(f"rests on pipeline {event.pipeline_version}, which is gone or altered")
         elif isinstance(event, Accepted) and (hold or event.decided_by != "gate"):
@@ -204,6 +223,7 @@ class Deriver:
 
     def _by_the_gate(self, attempt: Attempt, version: str, evidence: Evidence) -> Decided:
         policy = self._policies[version]
+        policy = policy and _as_it_ruled(policy, attempt.request, evidence)
         verdict = derive(attempt.request, policy, evidence)
         final = is_rejected(verdict, policy)
         return event_for(
@@ -217,7 +237,9 @@ class Deriver:
         assert policy is not None
         approved = dossier.action("approve", attempt.number).details
         choice = Choice(approved["rows"], approved["minus_rows"], approved["overrides"])
-        weighing = weigh(attempt.request, policy, evidence, choice)
+        weighing = weigh(
+            attempt.request, _as_it_ruled(policy, attempt.request, evidence), evidence, choice
+        )
         if weighing.obstacles or weighing.total is None:
             raise _Altered(f"breaks a rule that nobody overrode ({weighing.obstacles[0].reason})")
         return event_for(
@@ -242,6 +264,12 @@ class Deriver:
         if unspent := sorted(due - dossier.spent):
             detail = f"Rows that it counted are not spent in its name: {listed(unspent)}."
             yield Finding("missing", dossier.request_id, detail)
+        if (
+            dossier.decisions
+            and dossier.decisions[-1]["recovered_at"]
+            and isinstance(last, Accepted)
+        ):
+            due = {*last.rows, *last.minus_rows}  # In doubt, a recovery spends them.
         if stray := sorted(dossier.spent - due):
             detail = f"Rows that it never counted are spent in its name: {listed(stray)}."
             yield Finding("altered", dossier.request_id, detail)

@@ -20,7 +20,7 @@ from tallygate_ops.operators.audit.findings import Finding, Totals
 from tallygate_ops.operators.audit.register import Mismatch, Register, Side, digest_of, name_of
 from tallygate_ops.operators.damage import UNREADABLE
 from tallygate_ops.operators.transactions import snapshot
-from tallygate_worker.config import Config
+from tallygate_worker.config import Addresses
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.ledger.database import Ledger, columns
@@ -32,7 +32,7 @@ _AFTER_EVERY_ID = "\U0010ffff" * 257
 
 
 async def audit(
-    config: Config,
+    config: Addresses,
     ledger: Ledger,
     on_finding: Callable[[Finding], object],
     on_progress: Callable[[Totals], object] = id,
@@ -85,7 +85,7 @@ async def _read_stretch(ledger: Ledger, after: str) -> tuple[Iterable[Dossier], 
 class _Walk:
     def __init__(
         self,
-        config: Config,
+        config: Addresses,
         ledger: Ledger,
         register: Register,
         on_finding: Callable[[Finding], object],
@@ -120,7 +120,7 @@ class _Walk:
             contents = await self._ledger.value("pipeline", version) or ""
             if version_of(contents.encode()) == version:
                 policy = exact_json.loads(contents)["policy"]
-                self._policies[version] = policy and Policy(**policy)
+                self._policies[version] = policy and Policy.stored(policy)
 
     async def requests(self) -> None:
         deriver = Deriver(self._topics.prefix, self._policies, self.totals)

@@ -1,0 +1,134 @@
+"""The policies that workers run, which are the only ones that bind an operator."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import orjson
+
+from tallygate import exact_json
+from tallygate.config_file import same_name
+from tallygate_ops.operators.acting import NotDone
+from tallygate_ops.operators.damage import decoding
+from tallygate_ops.operators.transactions import snapshot
+from tallygate_worker.config import Addresses, Source
+from tallygate_worker.gate.policy import Policy
+from tallygate_worker.ledger.database import Ledger
+
+
+@dataclass(frozen=True, slots=True)
+class RunningPolicy:
+    """One version of a policy, with its source as the workers read it."""
+
+    version: str
+    policy: Policy
+    query: str | None
+    source_settings: dict[str, Any]
+
+    def source(self, addresses: Addresses) -> Source | None:
+        """The workers' query, at the address in the operator's own configuration."""
+        if (name := self.policy.source) is None or self.query is None:
+            return None
+        alike = (each for key, each in addresses.sources.items() if same_name(key, name))
+        address = addresses.sources.get(name) or next(alike, None)
+        dsn = address and address.dsn
+        if self.source_settings.get("own_dsn") and dsn is None:
+            raise NotDone(
+                f"The workers read source {name} from a database of its own. Give its address as "
+                f"sources.{name}.dsn in your configuration."
+            )
+        timeout = {key: value for key, value in self.source_settings.items() if key == "timeout_s"}
+        return Source(query=self.query, dsn=dsn, **timeout)
+
+
+async def _contents(ledger: Ledger, version: str) -> dict[str, Any]:
+    stored = await ledger.value("pipeline", version)
+    with decoding(f"the pipeline {version}"):
+        return dict(exact_json.loads(stored))
+
+
+async def policy_names(ledger: Ledger) -> list[str]:
+    runs = await ledger.fetch("runs_in_force")
+    return list({name: None for run in runs for name in orjson.loads(run["policies"])})
+
+
+async def policies_in_force(ledger: Ledger, name: str) -> list[RunningPolicy]:
+    """Each version of `name` that a live worker runs, or with none, the one that ran last.
+
+    One under which rows pay once comes first, then the newest. Raises `NotDone`.
+    """
+    if not (runs := await ledger.fetch("runs_in_force")):
+        raise NotDone("No worker has run on this ledger, so there are no rules yet. Start one.")
+    found = []
+    for run in runs:
+        if (version := orjson.loads(run["policies"]).get(name)) is None:
+            raise NotDone(
+                f"{'A worker has' if len(runs) > 1 else 'The workers have'} no policy {name}, so "
+                "there are no rules to apply. Add it to their file and replay, or reject the "
+                "request."
+            )
+        contents = await _contents(ledger, version)
+        with decoding(f"the pipeline {version}"):
+            policy = Policy.stored(contents["policy"])
+            settings = orjson.loads(run["sources"]).get(policy.source, {})
+            running = RunningPolicy(version, policy, contents["source_query"], settings)
+        if running not in found:
+            found.append(running)
+    return sorted(found, key=lambda running: running.policy.rows != "once")
+
+
+@dataclass(slots=True)
+class Stint:
+    """A stretch of time in which workers ran one version of a policy."""
+
+    policy: str
+    pipeline_version: str
+    since: datetime
+    until: datetime
+    changed: list[str]
+    """How it differs from the version before."""
+    rules: dict[str, Any]
+    in_force: bool = False
+    workers: int = 0
+
+
+def _shown(value: object) -> str:
+    return "unset" if value in (None, [], {}) else exact_json.dumps(value).decode()
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
+    for key, value in after["policy"].items():
+        if _shown(was := before["policy"].get(key)) != _shown(value):
+            yield key if key == "instructions" else f"{key}: {_shown(was)} to {_shown(value)}"
+    for key in ("source_query", "prompt", "schema", "models"):
+        if before[key] != after[key]:
+            yield key
+
+
+async def policy_history(ledger: Ledger) -> list[Stint]:
+    """By policy, and then oldest first."""
+    async with snapshot(ledger) as moment:
+        runs, in_force = await moment.fetch("policy_runs"), await moment.fetch("runs_in_force")
+    history: dict[str, list[Stint]] = {}
+    contents: dict[str, dict[str, Any]] = {}
+    latest: dict[tuple[str, str], Stint] = {}
+    for since, until, policies in runs:
+        for name, version in orjson.loads(policies).items():
+            stints, stint = history.setdefault(name, []), latest.get((name, version))
+            if stint and (stint is stints[-1] or stint.until >= since):
+                stint.until = max(stint.until, until)
+                continue
+            if version not in contents:
+                contents[version] = await _contents(ledger, version)
+            now = contents[version]
+            changed = list(_changes(contents[stints[-1].pipeline_version], now)) if stints else []
+            rules = now["policy"] | {"source_query": now["source_query"]}
+            stints.append(Stint(name, version, since, until, changed, rules))
+            latest[name, version] = stints[-1]
+    running = Counter(each for run in in_force for each in orjson.loads(run["policies"]).items())
+    for key, workers in running.items():
+        latest[key].in_force = True
+        latest[key].workers = workers if in_force[0]["live"] else 0
+    return [stint for name in sorted(history) for stint in history[name]]
