@@ -7,6 +7,8 @@ is queued again. All of that is one Postgres transaction.
 Publishers are fenced first, and the same producer writes a new marker last, just before Postgres
 commits. So either nothing was published in between, or the recovery fails and changes nothing. If
 it dies between the two commits, the marker matches no ledger: workers halt, and it can be repeated.
+
+A dry run starts no producer, so it fences nobody. It does the same work in Postgres and rolls back.
 """
 
 from contextlib import suppress
@@ -20,7 +22,7 @@ from tallygate_ops import recovery_reading
 from tallygate_ops.operators.acting import NotDone, Signature, record
 from tallygate_ops.operators.transactions import transaction
 from tallygate_worker.config import Config
-from tallygate_worker.history import Batches, divergence, read_batches
+from tallygate_worker.history import Batches, divergence, marker_end, read_batches
 from tallygate_worker.kafka.marker import Marker, probe, read_marker, write_marker
 from tallygate_worker.kafka.topics import check_topics
 from tallygate_worker.ledger.database import Ledger, columns
@@ -62,24 +64,38 @@ async def recover(
     await check_topics(kafka)
     if await ledger.value("recovery_live_workers"):
         raise NotDone(f"A worker is running. {_STOP_THE_WORKERS}")
+    if dry_run:
+        # A transaction that a dead publisher left open is waited out, where fencing would end it.
+        marker, batches = await _histories(config, ledger, consent, await marker_end(kafka))
+        with suppress(_OnlyTrying):
+            async with transaction(ledger) as within:
+                done = await _rebuild(config, within, marker, batches, consent)
+                raise _OnlyTrying
+        return done
     try:
         async with fencing_producer(kafka) as producer:
-            marker = await read_marker(kafka, await probe(producer, kafka))
-            batches = await read_batches(ledger)
-            _check_owner(marker, batches, consent)
-            with suppress(_OnlyTrying):
-                async with transaction(ledger) as within:
-                    done = await _rebuild(config, within, marker, batches, consent)
-                    if dry_run:
-                        raise _OnlyTrying
-                    await record(within, by, "recover", **asdict(done))
-                    number = max(batches.stamped, marker.batch if marker else 0) + 1
-                    new = Marker(batches.ledger_id, number, uuid4())
-                    await within.fetch("recovery_set_batch", new.batch, new.batch_id)
-                    await write_marker(producer, kafka, new)
+            end = await probe(producer, kafka)
+            marker, batches = await _histories(config, ledger, consent, end)
+            async with transaction(ledger) as within:
+                done = await _rebuild(config, within, marker, batches, consent)
+                await record(within, by, "recover", **asdict(done))
+                number = max(batches.stamped, marker.batch if marker else 0) + 1
+                new = Marker(batches.ledger_id, number, uuid4())
+                await within.fetch("recovery_set_batch", new.batch, new.batch_id)
+                await write_marker(producer, kafka, new)
     except ProducerFenced:
         raise NotDone(f"A worker began to publish meanwhile. {_STOP_THE_WORKERS}") from None
     return done
+
+
+async def _histories(
+    config: Config, ledger: Ledger, consent: Consent, end: int
+) -> tuple[Marker | None, Batches]:
+    """Kafka's, up to the offset `end` of the marker's topic, and the ledger's."""
+    marker = await read_marker(config.kafka, end)
+    batches = await read_batches(ledger)
+    _check_owner(marker, batches, consent)
+    return marker, batches
 
 
 def _check_owner(marker: Marker | None, batches: Batches, consent: Consent) -> None:
@@ -107,6 +123,7 @@ async def _rebuild(
         ledger, config.kafka, accept_gaps=consent.accept_gaps
     )
     await _run_script(ledger, "recovery_compare")
+    await _run_script(ledger, "recovery_own_numbering")
     in_doubt = (cause or not marker) and not consent.accept_gaps
     if in_doubt and await ledger.value("recovery_gaps_covered") < len(expired):
         raise NotDone(
