@@ -11,8 +11,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import create_conn, get_ip_port_afi
 from aiokafka.errors import KafkaConnectionError, KafkaError
-from aiokafka.protocol.transaction import EndTxnRequest
 
+from tallygate._io import aiokafka_patches
 from tallygate.kafka_settings import Kafka
 
 __all__ = ["FAILURES", "KafkaError", "admin", "cause_of", "consumer", "producer", "require_alive"]
@@ -31,35 +31,17 @@ def cause_of(error: BaseException) -> str:
     return str(root) if isinstance(root, KafkaError) else f"{type(root).__name__}: {root}"
 
 
-def _background(client: Any) -> list[asyncio.Task[Any]]:
-    """The tasks that run for as long as a client works."""
-    owners = {
-        "_client": "_sync_task",
-        "client": "_sync_task",
-        "_sender": "_sender_task",
-        "_fetcher": "_fetch_task",
-        "_coordinator": "_coordination_task",
-    }
-    tasks = (getattr(getattr(client, owner, None), task, None) for owner, task in owners.items())
-    return [task for task in tasks if task is not None]
-
-
 def require_alive(client: Any) -> None:
     """A client whose background task has ended raises nothing: it only goes quiet."""
-    if any(task.done() for task in _background(client)):
+    if any(task.done() for task in aiokafka_patches.background_tasks(client)):
         raise KafkaError("a background task of the client has ended")
 
 
 async def _end_tasks(client: Any) -> None:
     """Left running, they would reconnect, and keep a place in the group that nobody reads for."""
-    tasks = {
-        *_background(client),
-        *getattr(getattr(client, "_fetcher", None), "_pending_tasks", ()),
-    }
-    for name in ("_heartbeat_task", "_commit_refresh_task"):
-        tasks.add(getattr(getattr(client, "_coordinator", None), name, None))
+    tasks = aiokafka_patches.all_tasks(client)
     # Some take the first cancellation as a request to finish what they are doing.
-    while running := [task for task in tasks if task is not None and not task.done()]:
+    while running := [task for task in tasks if not task.done()]:
         for task in running:
             task.cancel()
         await asyncio.wait(running, timeout=0.05)
@@ -90,11 +72,12 @@ async def _start(client: Any, settings: Kafka) -> None:
 
 @asynccontextmanager
 async def _running(
-    client: Any, settings: Kafka, *stops: Callable[[], Awaitable[None]]
+    client: Any, settings: Kafka, *stops: Callable[[Any], Awaitable[None]]
 ) -> AsyncIterator[Any]:
     try:
         with anyio.fail_after(START_TIMEOUT_S):
             await _start(client, settings)
+        aiokafka_patches.require_private_names(client)
         yield client
     except (Exception, asyncio.CancelledError) as error:
         if _is_the_librarys(error):
@@ -104,15 +87,10 @@ async def _running(
         # Stopping waits for brokers that may be gone, and raises whatever ended a background task,
         # even its cancellation. In a task of its own, none of that can be taken for ours.
         with anyio.CancelScope(shield=True):
-            for step in stops:
-                stopping = asyncio.gather(step(), return_exceptions=True)
+            for step in (*stops, _end_tasks, aiokafka_patches.disconnect):
+                stopping = asyncio.gather(step(client), return_exceptions=True)
                 await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
                 stopping.cancel()
-
-
-async def _disconnect(connections: Any) -> None:
-    connections._sync_task = None  # Closing would raise whatever ended it.
-    await connections.close()
 
 
 @asynccontextmanager
@@ -123,55 +101,21 @@ async def consumer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKafkaCon
         "auto_offset_reset": "earliest",
     }
     client = AIOKafkaConsumer(**settings.client_options(), **defaults | options)
-    async with _running(
-        client,
-        settings,
-        client.stop,
-        lambda: _end_tasks(client),
-        lambda: _disconnect(client._client),
-    ):
+    async with _running(client, settings, AIOKafkaConsumer.stop):
         yield client
-
-
-def _never_resend_a_commit(connections: Any) -> None:
-    """A commit names the producer and its epoch, not the transaction. If one was resent, a delayed
-    first copy could commit half of the next transaction. A new producer has a new epoch.
-    """
-    send = connections.send
-
-    async def send_commit_once(node: int, request: Any, **options: Any) -> Any:
-        try:
-            return await send(node, request, **options)
-        except KafkaError as error:
-            if isinstance(request, EndTxnRequest):
-                # The sender retries any KafkaError, and ends on anything else.
-                raise ConnectionError("a commit went unanswered") from error
-            raise
-
-    connections.send = send_commit_once
 
 
 @asynccontextmanager
 async def producer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
     """Await every send before leaving the block: what is unsent by then is dropped."""
     client = AIOKafkaProducer(**settings.client_options(), enable_idempotence=True, **options)
-    _never_resend_a_commit(client.client)
-
-    async def stop_without_flushing() -> None:
-        # `stop` would retry an undeliverable batch for ever.
-        client._closed = True
-        await _end_tasks(client)
-
-    async with _running(
-        client, settings, stop_without_flushing, lambda: _disconnect(client.client)
-    ):
+    aiokafka_patches.never_resend_a_commit(client)
+    async with _running(client, settings, aiokafka_patches.mark_closed):
         yield client
 
 
 @asynccontextmanager
 async def admin(settings: Kafka) -> AsyncIterator[AIOKafkaAdminClient]:
     client = AIOKafkaAdminClient(**settings.client_options())
-    async with _running(
-        client, settings, lambda: _end_tasks(client), lambda: _disconnect(client._client)
-    ):
+    async with _running(client, settings):
         yield client

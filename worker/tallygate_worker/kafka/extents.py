@@ -7,6 +7,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import UnknownTopicOrPartitionError
 
 from tallygate import kafka_clients
+from tallygate._io.aiokafka_patches import connections_of
 from tallygate.kafka_settings import Kafka
 
 _TIMEOUT_S = 20
@@ -24,7 +25,7 @@ async def read_extents(settings: Kafka, topics: Iterable[str], *, stable: bool =
     with anyio.fail_after(_TIMEOUT_S):
         async with kafka_clients.consumer(settings, isolation_level=isolation) as consumer:
             # Naming a topic could auto-create it.
-            cluster = await consumer._client.fetch_all_metadata()
+            cluster = await connections_of(consumer).fetch_all_metadata()
             partitions = []
             for topic in topics:
                 if not (numbers := cluster.partitions_for_topic(topic)):

@@ -1,0 +1,1 @@
+"""How the clients reach Kafka. Nothing here is for applications to import."""
