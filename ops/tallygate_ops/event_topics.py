@@ -6,10 +6,9 @@ from collections.abc import Awaitable, Callable
 import anyio
 from aiokafka import ConsumerRecord
 
-from tallygate import kafka_clients
 from tallygate.kafka_settings import Kafka
 from tallygate_worker.kafka.extents import Extents, read_extents
-from tallygate_worker.kafka.headers import read_any_header_name
+from tallygate_worker.kafka.reader import reading
 
 # Longer than a transaction can stay open, since an open one hides everything after it.
 _STALLED_AFTER_S = 40
@@ -28,22 +27,23 @@ async def read_records(
     unread = {partition: offsets for partition, offsets in extents.items() if offsets}
     if not unread:
         return
-    read_any_header_name()
-    async with kafka_clients.consumer(settings, fetch_max_wait_ms=50) as consumer:
+    async with reading(settings, fetch_max_wait_ms=50) as reader:
+        consumer = reader.consumer
         consumer.assign(list(unread))
         for partition, offsets in unread.items():
             consumer.seek(partition, offsets.start)
         moved_at = time.monotonic()
         while unread:
-            fetched = await consumer.getmany(timeout_ms=50, max_records=_BATCH_RECORDS)
             if records := [
                 record
-                for partition, some in fetched.items()
-                for record in some
-                if record.offset in unread.get(partition, ())
+                for record in await reader.poll(timeout_ms=50, enough=_BATCH_RECORDS)
+                if record.offset in unread.get((record.topic, record.partition), ())
             ]:
                 await take(records)
             for partition, offsets in list(unread.items()):
+                if reader.holds(partition):
+                    moved_at = time.monotonic()
+                    continue
                 with anyio.fail_after(_STALLED_AFTER_S):
                     position = await consumer.position(partition)
                 if position > offsets.start:

@@ -8,10 +8,10 @@ from aiokafka import ConsumerRecord, TopicPartition
 
 from tallygate.events import Accepted, Refused, read_event
 from tallygate.kafka_settings import Kafka
-from tallygate.requests import InvalidRequest, read_request
+from tallygate.requests import InvalidRequest
 from tallygate_ops.event_topics import event_extents, read_records
 from tallygate_ops.operators.acting import NotDone
-from tallygate_worker.admission import body_of, payload_hash, refusal_id, traceparent_of
+from tallygate_worker.admission import body_of, payload_hash, refusal_id, request_in, traceparent_of
 from tallygate_worker.kafka.extents import read_extents
 from tallygate_worker.ledger.database import Ledger, columns
 
@@ -67,7 +67,7 @@ async def copy_requests(ledger: Ledger, kafka: Kafka) -> None:
         for record in records:
             about: tuple[Any, ...] = (None,) * 6
             with suppress(InvalidRequest):
-                if wanted and (request := read_request(record.value)).request_id in wanted:
+                if wanted and (request := request_in(record)).request_id in wanted:
                     about = request.request_id, request.content_hash(), request.policy
                     about += request.document_id, traceparent_of(record), body_of(record)
             if about[0] or (record.partition, record.offset) in refused:

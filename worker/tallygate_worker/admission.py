@@ -12,14 +12,14 @@ import asyncpg
 from aiokafka import ConsumerRecord
 
 from tallygate.events import RefusalReason, Refused
-from tallygate.requests import InvalidRequest, read_request
+from tallygate.requests import MAX_RECORD_BYTES, InvalidRequest, Request, read_request
 from tallygate.trace_context import TRACEPARENT
 from tallygate_worker import metrics
+from tallygate_worker.kafka.records import LONGEST_KEY_BYTES, Oversized
 from tallygate_worker.ledger.database import Ledger, columns
 from tallygate_worker.ledger.decisions import Attempt, event_id
 from tallygate_worker.logs import log
 
-_LONGEST_KEY_BYTES = 4096
 _CONFLICT = (
     "A request with this id and other content was received before, and stands. "
     "Send a correction under a new request_id."
@@ -46,7 +46,17 @@ class _Refusal:
     traceparent: str | None
 
 
+def request_in(record: ConsumerRecord) -> Request:
+    """Raises `InvalidRequest`."""
+    if isinstance(record, Oversized):
+        size = record.serialized_value_size
+        raise InvalidRequest(f"the record is {size} bytes; the limit is {MAX_RECORD_BYTES}")
+    return read_request(record.value)
+
+
 def payload_hash(record: ConsumerRecord) -> bytes:
+    if isinstance(record, Oversized):
+        return record.value_sha256
     return hashlib.sha256(record.value or b"").digest()
 
 
@@ -78,7 +88,7 @@ class Admission:
         read, refusals = [], []
         for record in records:
             try:
-                read.append((record, read_request(record.value)))
+                read.append((record, request_in(record)))
             except InvalidRequest as error:
                 refusals.append(self._refusal(record, "invalid_request", error.request_id, error))
         valid = [
@@ -130,7 +140,7 @@ class Admission:
             partition=record.partition,
             offset=record.offset,
         )
-        key = request_id.encode() if request_id else record.key and record.key[:_LONGEST_KEY_BYTES]
+        key = request_id.encode() if request_id else record.key and record.key[:LONGEST_KEY_BYTES]
         return _Refusal(event, payload_hash(record), key, traceparent_of(record))
 
     async def _write(

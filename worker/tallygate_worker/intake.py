@@ -21,7 +21,7 @@ from tallygate_worker.admission import Admission
 from tallygate_worker.backoff import backoff
 from tallygate_worker.health import Health
 from tallygate_worker.judging import LEASE_S, Judging
-from tallygate_worker.kafka.headers import read_any_header_name
+from tallygate_worker.kafka.reader import Reader, reading
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.logs import log
 
@@ -92,7 +92,6 @@ class Intake:
         return 0 if self._hand else self._judging.room.most
 
     async def run(self) -> NoReturn:
-        read_any_header_name()
         while True:
             self._health.beat("intake")
             # Partitions are taken only by a worker that can reach the ledger.
@@ -107,7 +106,7 @@ class Intake:
                 await anyio.sleep(backoff(self._failures, first_s=0.1, longest_s=2))
 
     async def _consume(self) -> NoReturn:
-        async with kafka_clients.consumer(
+        async with reading(
             self._kafka,
             group_id=self._kafka.topics.consumer_group,
             session_timeout_ms=_SESSION_TIMEOUT_S * 1000,
@@ -118,24 +117,25 @@ class Intake:
             max_poll_interval_ms=2**31 - 1,
             metadata_max_age_ms=10_000,
             request_timeout_ms=_KAFKA_TIMEOUT_S * 1000,
-            max_partition_fetch_bytes=256 * 1024,
-            fetch_max_bytes=8 * 1024 * 1024,
             fetch_max_wait_ms=200,
-        ) as consumer:
+        ) as reader:
+            consumer = reader.consumer
             self._rebalance = _OnRebalance()
             consumer.subscribe([self._topic], listener=self._rebalance)
             try:
                 while True:
                     self._health.beat("intake")
-                    await self._turn(consumer)
+                    await self._turn(reader)
             finally:
                 self._hand.clear()
                 with anyio.CancelScope(shield=True):
                     await self._commit(consumer)
 
-    async def _turn(self, consumer: AIOKafkaConsumer) -> None:
+    async def _turn(self, reader: Reader) -> None:
+        consumer = reader.consumer
         kafka_clients.require_alive(consumer)
         if self._rebalance.happened:
+            reader.clear()
             await self._reposition(consumer)
         elif self._hand:
             with _ledger_deadline():
@@ -143,7 +143,7 @@ class Intake:
         elif self._waited_s > _CHECK_AFTER_WAITING_S:
             await self._check_progress(consumer)
         else:
-            await self._poll(consumer)
+            await self._poll(reader)
         if time.monotonic() - self._committed_at > _COMMIT_EVERY_S:
             await self._commit(consumer)
 
@@ -173,17 +173,17 @@ class Intake:
             log.info("assigned", partitions=sorted(self._reached))
             self._resumed()
 
-    async def _poll(self, consumer: AIOKafkaConsumer) -> None:
+    async def _poll(self, reader: Reader) -> None:
         # The deadline is for a rebalance that never ends. A cancelled poll spoils the consumer,
         # which is then replaced.
-        asked_at = time.monotonic()
+        asked_at, busy = time.monotonic(), reader.busy
         with anyio.fail_after(2 * _KAFKA_TIMEOUT_S):
-            fetched = await consumer.getmany(timeout_ms=500, max_records=_BATCH_RECORDS)
-        self._waited_s += time.monotonic() - asked_at
-        if any(each.partition not in self._reached for each in fetched):
+            records = await reader.poll(timeout_ms=500, enough=_BATCH_RECORDS)
+        if not busy:  # A long batch keeps its partition's position still, and that is no stall.
+            self._waited_s += time.monotonic() - asked_at
+        if any(record.partition not in self._reached for record in records):
             self._rebalance.happened = True
-        for records in fetched.values():
-            self._hand += records
+        self._hand += records
 
     async def _ledger_offsets(self) -> dict[int, int]:
         with _ledger_deadline():

@@ -1,1 +1,1 @@
-"""What the worker keeps in Kafka besides events: the topics' settings and the marker."""
+"""How the worker reads Kafka, and what it keeps there besides events: settings and the marker."""
