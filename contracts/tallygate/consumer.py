@@ -17,6 +17,7 @@ import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 
 from tallygate import kafka_clients
+from tallygate._io.aiokafka_patches import connections_of
 from tallygate.effects import Delivery, Effects, Handler, PostgresDown, log
 from tallygate.errors import Unavailable, UnreadableEvent
 from tallygate.events import Accepted
@@ -146,7 +147,7 @@ class _Consumer:
         ) as consumer:
             if not self._has_started:
                 with anyio.fail_after(TIMEOUT_S):
-                    await partitions_of(self.kafka, consumer._client, topic)
+                    await partitions_of(self.kafka, connections_of(consumer), topic)
             self._assignment = assignment = _Assignment()
             consumer.subscribe([topic], listener=assignment)
             quiet = 0

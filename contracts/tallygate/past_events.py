@@ -12,6 +12,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.partitioner import DefaultPartitioner
 
 from tallygate import kafka_clients
+from tallygate._io.aiokafka_patches import connections_of
 from tallygate.events import Held
 from tallygate.kafka_settings import Kafka
 from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, read_until
@@ -47,7 +48,7 @@ class Search:
         async with kafka_clients.consumer(self._kafka, fetch_max_wait_ms=10) as consumer:
             with anyio.fail_after(TIMEOUT_S):
                 partitions = await partitions_of(
-                    self._kafka, consumer._client, topics.accepted, topics.holds
+                    self._kafka, connections_of(consumer), topics.accepted, topics.holds
                 )
                 consumer.assign(partitions)
                 consumer.pause(*partitions)

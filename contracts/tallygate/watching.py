@@ -18,6 +18,7 @@ import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from tallygate import kafka_clients
+from tallygate._io.aiokafka_patches import connections_of
 from tallygate.errors import NoOutcome
 from tallygate.events import Event, Held
 from tallygate.kafka_settings import Kafka
@@ -154,7 +155,7 @@ class Watcher:
         since_ms = int((min(sent, default=time.time()) - _CLOCK_SKEW_S) * 1000)
         with anyio.fail_after(TIMEOUT_S):
             partitions = await partitions_of(
-                self._kafka, consumer._client, topics.accepted, topics.holds
+                self._kafka, connections_of(consumer), topics.accepted, topics.holds
             )
             ends = await consumer.end_offsets(partitions)
             starts = await consumer.offsets_for_times(dict.fromkeys(partitions, since_ms))

@@ -21,7 +21,7 @@ from aiokafka.errors import ProducerFenced
 from tallygate_ops import recovery_reading
 from tallygate_ops.operators.acting import NotDone, Signature, record
 from tallygate_ops.operators.transactions import transaction
-from tallygate_worker.config import Config
+from tallygate_worker.config import Addresses
 from tallygate_worker.history import Batches, divergence, marker_end, read_batches
 from tallygate_worker.kafka.marker import Marker, probe, read_marker, write_marker
 from tallygate_worker.kafka.topics import check_topics
@@ -58,7 +58,7 @@ class _OnlyTrying(Exception):
 
 
 async def recover(
-    config: Config, ledger: Ledger, by: Signature, consent: Consent, *, dry_run: bool = False
+    config: Addresses, ledger: Ledger, by: Signature, consent: Consent, *, dry_run: bool = False
 ) -> Recovery:
     kafka = config.kafka
     await check_topics(kafka)
@@ -89,7 +89,7 @@ async def recover(
 
 
 async def _histories(
-    config: Config, ledger: Ledger, consent: Consent, end: int
+    config: Addresses, ledger: Ledger, consent: Consent, end: int
 ) -> tuple[Marker | None, Batches]:
     """Kafka's, up to the offset `end` of the marker's topic, and the ledger's."""
     marker = await read_marker(config.kafka, end)
@@ -115,7 +115,7 @@ def _check_owner(marker: Marker | None, batches: Batches, consent: Consent) -> N
 
 
 async def _rebuild(
-    config: Config, ledger: Ledger, marker: Marker | None, batches: Batches, consent: Consent
+    config: Addresses, ledger: Ledger, marker: Marker | None, batches: Batches, consent: Consent
 ) -> Recovery:
     cause = divergence(batches, marker, batches)
     await _run_script(ledger, "recovery_begin")
@@ -123,7 +123,6 @@ async def _rebuild(
         ledger, config.kafka, accept_gaps=consent.accept_gaps
     )
     await _run_script(ledger, "recovery_compare")
-    await _run_script(ledger, "recovery_own_numbering")
     in_doubt = (cause or not marker) and not consent.accept_gaps
     if in_doubt and await ledger.value("recovery_gaps_covered") < len(expired):
         raise NotDone(
@@ -146,7 +145,7 @@ async def _rebuild(
             "right cluster, send them again with --republish. Each keeps its event_id: a consumer "
             "that has read one before, and does not record event ids, would pay twice."
         )
-    reusable = await _reusable(config, ledger)
+    reusable = await _reusable(ledger)
     rows_spent = await ledger.value("recovery_spend", *columns(reusable, 2))
     await _run_script(ledger, "recovery_restore")
 
@@ -162,12 +161,10 @@ async def _run_script(ledger: Ledger, name: str) -> None:
         await connection.execute(ledger.queries[name])
 
 
-async def _reusable(config: Config, ledger: Ledger) -> list[tuple[str, str]]:
-    """By the policy as it was, if the ledger has it, or else as it is. In doubt, rows pay once."""
-    reusable = []
-    for name, version, contents in await ledger.fetch("recovery_pipelines"):
-        today = config.policies.get(name)
-        rows = orjson.loads(contents)["policy"]["rows"] if contents else today and today.rows
-        if rows == "reusable":
-            reusable.append((name, version))
-    return reusable
+async def _reusable(ledger: Ledger) -> list[tuple[str, str]]:
+    """By the policy as it was. If the ledger has lost that, rows pay once."""
+    return [
+        (name, version)
+        for name, version, contents in await ledger.fetch("recovery_pipelines")
+        if contents and orjson.loads(contents)["policy"]["rows"] == "reusable"
+    ]

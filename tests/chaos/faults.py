@@ -96,7 +96,9 @@ class Faults:
         for name, script in ENDPOINT_FAULTS.items():
             faults[f"an endpoint {name}"] = partial(self.break_endpoint, script, 1)
         for name, script in REPLIES_WITHOUT_A_CLAIM.items():
-            faults[f"an endpoint {name}"] = partial(self.break_endpoint, script, 1, canary_last=True)
+            faults[f"an endpoint {name}"] = partial(
+                self.break_endpoint, script, 1, canary_last=True
+            )
         for trouble in ("raises", "hangs"):
             faults[f"the query {trouble} on a document"] = partial(self.break_document, trouble)
         for service in ("postgres", "kafka"):

@@ -14,6 +14,7 @@ from confluent_kafka.admin import NewPartitions
 
 from chaos.checker import read_topic
 from harness.deployment import eventually
+from harness.packed_batches import send_batch
 from tallygate_ops.operators.acting import Signature
 from tallygate_ops.operators.replay import replay
 from tallygate_worker.ledger.database import Ledger, PostgresFailed

@@ -213,7 +213,9 @@ class Proxy:
                 client[1].close()
                 return
             link.service, link.server_port = service, port
-            if any(link.port in ports_of(w) for w, what in self._cut_off.items() if what == service):
+            if any(
+                link.port in ports_of(w) for w, what in self._cut_off.items() if what == service
+            ):
                 link.sending.clear()
             if service in self._refused and self._is_of(link, self._refused[service]):
                 link.cut()

@@ -50,7 +50,7 @@ REMOVALS = {
     ),
     "the rule against resending a commit": Removal(
         "tallygate/kafka_clients.py",
-        {"    _never_resend_a_commit(client.client)\n": ""},
+        {"    aiokafka_patches.never_resend_a_commit(client)\n": ""},
         ["deliver a commit late"] * 2,
         {"lost", "duplicated"},
     ),

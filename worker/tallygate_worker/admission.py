@@ -92,7 +92,12 @@ class Admission:
             except InvalidRequest as error:
                 refusals.append(self._refusal(record, "invalid_request", error.request_id, error))
         valid = [
-            (record, Attempt(request, request.content_hash(), traceparent_of(record)))
+            (
+                record,
+                Attempt(
+                    request, request.content_hash(), traceparent_of(record), size=len(record.value)
+                ),
+            )
             for record, request in read
         ]
         firsts: dict[str, tuple[ConsumerRecord, Attempt]] = {}

@@ -32,8 +32,8 @@ _LEDGER_TIMEOUT_S = 15
 _CHECK_AFTER_WAITING_S = 5
 _CHECKS_UNTIL_STALLED = 3
 _BATCH_RECORDS = 1000
-_BATCH_BYTES = 8_000_000
 _SHARE_EVERY_S = 0.02
+_CLOSED_POLL_S = 0.1
 
 
 class _LedgerAway(Exception):
@@ -89,7 +89,8 @@ class Intake:
 
     def wants(self) -> int:
         """How many requests this worker would take from others, for lack of any of its own."""
-        return 0 if self._hand else self._judging.room.most
+        room = self._judging.room
+        return 0 if self._hand or room.closed() else room.most
 
     async def run(self) -> NoReturn:
         while True:
@@ -233,7 +234,8 @@ class Intake:
                 admitted = await self._admission.admit(records, stretches, claim=vacancies)
                 judging.start(admitted.claimed)
         if not records:
-            await judging.room.wait_for_vacancy(_SHARE_EVERY_S if judging.others_want else 1)
+            idle_s = _CLOSED_POLL_S if judging.room.closed() else 1
+            await judging.room.wait_for_vacancy(_SHARE_EVERY_S if judging.others_want else idle_s)
             return
         if admitted.refused:
             self._on_event()
@@ -243,23 +245,25 @@ class Intake:
             self._read_again()
 
     async def _wanted_by_others(self) -> int:
-        """How many requests to leave unclaimed, for workers whose partitions give them too few."""
-        judging = self._judging
-        if len(self._hand) <= judging.room.free:
+        """How many requests to leave unclaimed: for workers whose partitions give them too few,
+        and in place of those that this worker would judge if it could reach its models.
+        """
+        room = self._judging.room
+        if len(self._hand) <= room.free:
             return 0
-        now = time.monotonic()
-        if not judging.others_want or now - self._shared_at < _SHARE_EVERY_S:
+        now, wanted = time.monotonic(), max(self._judging.others_want, room.most * room.closed())
+        if not wanted or now - self._shared_at < _SHARE_EVERY_S:
             return 0
         self._shared_at = now
-        unclaimed: int = await self._ledger.value("count_unclaimed", judging.others_want)
-        return max(0, judging.others_want - unclaimed)
+        unclaimed: int = await self._ledger.value("count_unclaimed", wanted)
+        return max(0, wanted - unclaimed)
 
     def _take(self, most: int) -> list[ConsumerRecord]:
         records: list[ConsumerRecord] = []
-        size = 0
-        while self._hand and len(records) < most and size < _BATCH_BYTES:
+        size, most_bytes = 0, self._judging.room.bytes_to_take
+        while self._hand and len(records) < most and size < most_bytes:
             records.append(self._hand.popleft())
-            size += records[-1].serialized_value_size
+            size += len(records[-1].value or b"")
         return records
 
     async def _commit(self, consumer: AIOKafkaConsumer) -> None:

@@ -34,6 +34,8 @@ select * from unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::timesta
 lock table {schema}.requests, {schema}.pending, {schema}.decisions, {schema}.holds,
     {schema}.spent_rows, {schema}.refusals, {schema}.outbox, {schema}.offsets, {schema}.batches
     in exclusive mode;
+-- This changes nothing, except that a rollback then takes back the numbers that were drawn.
+alter sequence {schema}.outbox_position_seq increment by 1;
 analyze published;
 create temporary table forgotten on commit drop as
 select * from published p
