@@ -1,21 +1,20 @@
-"""An httpx transport over wreq, for posting to one URL and reading a capped reply.
+"""An httpx transport over aiohttp, for posting to one URL and reading a capped reply."""
 
-httpx's own transport costs tens of times more per call once hundreds are in flight. wreq does its
-I/O and TLS on a thread that never takes the interpreter's lock.
-"""
-
-import re
+import os
+import socket
 import ssl
-from collections.abc import AsyncIterator
-from datetime import timedelta
-from functools import cache
-from ipaddress import ip_address
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from ipaddress import ip_address, ip_network
 from typing import cast
-from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+import aiohttp
+import aiohttp_socks as socks
 import httpx
-import wreq
-from wreq import exceptions
+from aiohttp import http
+from yarl import URL
 
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.models.providers.wire import Failure
@@ -23,13 +22,8 @@ from tallygate_worker.models.settings import Model
 
 MAX_REPLY_BYTES = 1024 * 1024
 _CONNECT_TIMEOUT_S = 10
-_FAILURES = tuple(getattr(exceptions, name) for name in exceptions.__all__)  # They share no base.
-_NOT_CONNECTED = (exceptions.ConnectionError, exceptions.ProxyConnectionError, exceptions.TlsError)
-_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
-_certificates = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----").findall
-_cause = re.compile(
-    r'(?:message|reason|error): "([\w ,:]+)"|\b(TimedOut|Incomplete\w+|ProxyAuth\w+|Tunnel\w+)'
-).search
+_PROXY_ERRORS = (aiohttp.ClientHttpProxyError, socks.ProxyError, socks.ProxyConnectionError)
+_ERRORS = (aiohttp.ClientError, http.HttpProcessingError, OSError, ValueError, *_PROXY_ERRORS)
 
 
 class Whole(httpx.AsyncByteStream):
@@ -47,106 +41,111 @@ class Whole(httpx.AsyncByteStream):
 
 
 class Unanswered(httpx.TransportError):
-    def __init__(self, error: Exception) -> None:
-        # wreq's message is a dump that can hold the URL's query and a proxy's password.
-        found = _cause(str(error).partition("source: ")[2])
-        cause = (found[1] or found[2]) if found else type(error).__name__
-        cause = re.sub("(?<=[a-z])(?=[A-Z])|_", " ", cause).lower()
-        super().__init__(cause)
-        if isinstance(error, _NOT_CONNECTED):
-            where = " to the proxy" * isinstance(error, exceptions.ProxyConnectionError)
-            self.failure = Failure("unavailable", f"cannot connect{where}", cause)
-        elif cause == "timed out":
+    def __init__(self, error: Exception, url: URL) -> None:
+        super().__init__(cause := _cause(error))
+        peer = (error.host, error.port) if isinstance(error, aiohttp.ClientConnectorError) else None
+        no_tls_or_dns = isinstance(error.__cause__, ssl.SSLError | socket.gaierror)  # Under SOCKS.
+        if isinstance(error, _PROXY_ERRORS) or peer not in (None, (url.raw_host, url.port)):
+            self.failure = Failure("unavailable", "cannot connect to the proxy", cause)
+        elif (
+            peer or no_tls_or_dns or isinstance(error, aiohttp.ConnectionTimeoutError | ValueError)
+        ):
+            self.failure = Failure("unavailable", "cannot connect", cause)
+        elif isinstance(error, TimeoutError):
             self.failure = Failure("transient", "timed out", "no complete reply within timeout_s")
         else:
             self.failure = Failure("transient", "connection lost", cause)
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def _cause(error: BaseException) -> str:
+    """From types and codes alone: an error's own text can hold the URL's query or a key."""
+    match error:
+        case TimeoutError():
+            return "timed out"
+        case aiohttp.ClientHttpProxyError(status=code) | socks.ProxyError(error_code=code):
+            return f"refused with code {code}" if code else "refused"
+        case BaseException(__cause__=BaseException() as deeper):
+            return _cause(deeper)
+        case ssl.SSLError():
+            return (getattr(error, "reason", None) or "TLS failed").replace("_", " ").lower()
+        case OSError(errno=int(code)):
+            return "unknown host" if type(error) is socket.gaierror else os.strerror(code).lower()
+    return "malformed host or login" if isinstance(error, ValueError) else "incomplete message"
 
 
-def _proxy(model: Model, url: str) -> wreq.Proxy:
-    try:
-        if urlsplit(url).scheme in _PROXY_SCHEMES:
-            return wreq.Proxy.all(url)
-    except (ValueError, exceptions.BuilderError):
-        pass
-    raise BadConfig(f"models.{model.name}.proxy: must be a URL such as http://host:3128")
+def _proxy_from_environment(url: URL) -> str | None:
+    proxies = getproxies()
+    # `proxy_bypass` reads the names in NO_PROXY, but not its networks.
+    for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ip_address(url.host or "") in ip_network(network.strip(), strict=False):
+                return None
+    if url.host == "localhost" or proxy_bypass(f"{url.raw_host}:{url.port}"):
+        return None
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _authorities(model: Model) -> wreq.CertStore:
-    """The system's, wherever Python or wreq would look for them, and those of `ca_file`."""
-    system = ssl.create_default_context()
-    own = []
-    if model.ca_file:
-        try:
-            system.load_verify_locations(model.ca_file)  # wreq would ignore a file of junk.
-            own = _certificates(model.ca_file.read_text(encoding="latin-1"))
-        except OSError as error:
-            raise BadConfig(f"models.{model.name}.ca_file: cannot be used: {error}") from None
-    return wreq.CertStore(system.get_ca_certs(binary_form=True), own, default_paths=True)
-
-
-@cache
-def _runtime() -> wreq.Runtime:
-    return wreq.Runtime(workers=1)
-
-
-def _client(model: Model, url: httpx.URL, headers: dict[str, str]) -> wreq.Client:
-    options: wreq.ClientConfig = {
-        "runtime": _runtime(),
-        "headers": headers,
-        "user_agent": "tallygate",
-        "timeout": timedelta(seconds=model.timeout_s),  # Until the last byte, however it drips.
-        "connect_timeout": timedelta(seconds=min(_CONNECT_TIMEOUT_S, model.timeout_s)),
-        # A redirect would carry the prompt, and some keys, elsewhere.
-        "redirect": wreq.redirect.Policy.none(),
-        "http1_only": True,
-        "dns_options": wreq.DnsOptions(system_dns=True),
-    }
-    if model.proxy:
-        options["proxies"] = [_proxy(model, model.proxy.get_secret_value())]
-    elif _is_loopback(url.host):
-        options["no_proxy"] = True
-    if url.scheme == "https" or model.proxy or model.ca_file:
-        options["tls_verify"] = _authorities(model)
-    return wreq.Client(**options)
-
-
-async def _start_of(response: wreq.Response) -> bytearray:
-    """Its body, cut soon after `MAX_REPLY_BYTES`."""
-    body = bytearray()
-    async for chunk in response.stream():
-        if isinstance(chunk, memoryview):  # Not trailers.
-            body += chunk
-        if len(body) > MAX_REPLY_BYTES:
-            break
-    return body
+def _proxy(model: Model, url: URL) -> URL | None:
+    given = model.proxy.get_secret_value() if model.proxy else _proxy_from_environment(url)
+    if not given:
+        return None
+    with suppress(ValueError):
+        proxy = URL(given)
+        sendable = f"{proxy.user}{proxy.password}".isascii() and ":" not in (proxy.user or "")
+        if proxy.host and sendable and proxy.scheme in ("http", "https", "socks5", "socks5h"):
+            return proxy
+    name = f"models.{model.name}.proxy" if model.proxy else "HTTP(S)_PROXY or ALL_PROXY"
+    raise BadConfig(f"{name}: must be a URL such as http://host:3128, with any login in ASCII")
 
 
 class Transport(httpx.AsyncBaseTransport):
     def __init__(self, model: Model, url: httpx.URL, headers: dict[str, str]) -> None:
-        self._client = _client(model, url, headers)
-        self._url = str(url)
+        self._url = URL(str(url), encoded=True)
+        # Never given to the session: aiohttp shows a session's headers to the proxy, unencrypted.
+        self._headers = {"user-agent": "tallygate", **headers}
+        self._timeout = aiohttp.ClientTimeout(
+            total=model.timeout_s, connect=_CONNECT_TIMEOUT_S, ceil_threshold=float("inf")
+        )
+        self._proxy = _proxy(model, self._url)
+        self._tls = ssl.create_default_context()
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many private CAs do not meet it.
+        try:
+            if model.ca_file:
+                self._tls.load_verify_locations(model.ca_file)
+        except OSError as error:
+            raise BadConfig(f"models.{model.name}.ca_file: cannot be used: {error}") from None
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """Made on first use, as it needs a running loop. The caller limits the connections."""
+        connector: Callable[..., aiohttp.TCPConnector] = aiohttp.TCPConnector
+        if (proxy := self._proxy) and proxy.scheme.startswith("socks"):
+            address = proxy.with_scheme("socks5").with_port(proxy.port or 1080)
+            rdns, proxy = proxy.scheme == "socks5h", None
+            connector = partial(socks.ProxyConnector.from_url, str(address), rdns=rdns)
+        return aiohttp.ClientSession(
+            connector=connector(ssl=self._tls, limit=0),
+            proxy=proxy,
+            timeout=self._timeout,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         """Both bodies are `Whole`. Headers are copied only from a failure, for its Retry-After."""
-        headers = {name.decode(): value.decode() for name, value in request.headers.raw}
+        headers = self._headers | {key.decode(): text.decode() for key, text in request.headers.raw}
+        body = bytearray()
         try:
-            response = await self._client.post(self._url, headers=headers, body=Whole.of(request))
-            length = response.content_length
-            small = length is not None and length <= MAX_REPLY_BYTES
-            body = bytes(await (response.bytes() if small else _start_of(response)))
-        except _FAILURES as error:
-            raise Unanswered(error) from None
-        status = response.status.as_int()
-        failed = status != 200 or b'"error"' in body
-        said = [(bytes(name), bytes(value)) for name, value in response.headers] if failed else None
-        return httpx.Response(status, headers=said, stream=Whole(body))
+            # A redirect would carry the prompt, and some keys, elsewhere.
+            async with self._session.post(
+                self._url, data=Whole.of(request), headers=headers, allow_redirects=False
+            ) as response:
+                while len(body) <= MAX_REPLY_BYTES and (chunk := await response.content.readany()):
+                    body += chunk
+        except _ERRORS as error:
+            raise Unanswered(error, self._url) from None
+        said = response.raw_headers if response.status != 200 or b'"error"' in body else None
+        return httpx.Response(response.status, headers=said, stream=Whole(bytes(body)))
 
     async def aclose(self) -> None:
-        self._client.close()
+        await self._session.close()
