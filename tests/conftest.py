@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, settings
 
 from harness.deployment import Deployment
 from tallygate_ops.stack import local_stack
-from tallygate_worker.logs import log
+from tallygate_worker.telemetry.logs import log
 
 settings.register_profile(
     "seeded",

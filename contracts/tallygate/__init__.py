@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tallygate._io.kafka_settings import Kafka
     from tallygate.client import Client
     from tallygate.consumer import consume
     from tallygate.errors import HandlerFailed, NoOutcome, Unavailable, UnreadableEvent
     from tallygate.events import Accepted, Event, Held, Refused, Rejected, read_event
-    from tallygate.kafka_settings import Kafka
     from tallygate.receipts import Receipt
     from tallygate.requests import InvalidRequest, Limit, Rate, Request, read_request
     from tallygate.topics import Topics
@@ -40,7 +40,7 @@ __all__ = [
 _MODULES = (
     "topics",
     "errors",
-    "kafka_settings",
+    "_io.kafka_settings",
     "requests",
     "events",
     "receipts",

@@ -8,10 +8,11 @@ from typing import Self
 import anyio
 from aiokafka import AIOKafkaProducer
 
-from tallygate import kafka_clients, trace_context
+from tallygate import trace_context
+from tallygate._io import kafka_clients
+from tallygate._io.kafka_settings import Kafka, kafka_from_environment
 from tallygate.errors import Unavailable
 from tallygate.events import Event
-from tallygate.kafka_settings import Kafka, kafka_from_environment
 from tallygate.outgoing import Outgoing, Submittable, check
 from tallygate.partitions import TIMEOUT_S, partitions_of, unavailable
 from tallygate.receipts import Receipt

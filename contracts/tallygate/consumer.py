@@ -16,12 +16,12 @@ from urllib.parse import quote
 import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate._io.aiokafka_patches import connections_of
+from tallygate._io.kafka_settings import Kafka, kafka_from_environment
 from tallygate.effects import Delivery, Effects, Handler, PostgresDown, log
 from tallygate.errors import Unavailable, UnreadableEvent
 from tallygate.events import Accepted
-from tallygate.kafka_settings import Kafka, kafka_from_environment
 from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, unavailable
 
 _RECORDS_AT_ONCE = 1000

@@ -12,9 +12,9 @@ import asyncpg
 
 import tallygate_sql
 from tallygate import trace_context
+from tallygate._io.postgres_clients import FAILURES, Connection, Connector
 from tallygate.errors import HandlerFailed, Unavailable
 from tallygate.events import Accepted
-from tallygate.postgres_clients import FAILURES, Connection, Connector
 
 Handler = Callable[[Connection, Accepted], Awaitable[object]]
 

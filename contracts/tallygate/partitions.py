@@ -5,10 +5,10 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
+from tallygate._io.kafka_settings import Kafka
 from tallygate.errors import Unavailable, UnreadableEvent
 from tallygate.events import Event, read_event
-from tallygate.kafka_settings import Kafka
 
 TIMEOUT_S = 30
 

@@ -11,10 +11,10 @@ import anyio
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.partitioner import DefaultPartitioner
 
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate._io.aiokafka_patches import connections_of
+from tallygate._io.kafka_settings import Kafka
 from tallygate.events import Held
-from tallygate.kafka_settings import Kafka
 from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, read_until
 from tallygate.receipts import Receipt
 

@@ -17,11 +17,11 @@ from weakref import WeakValueDictionary
 import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate._io.aiokafka_patches import connections_of
+from tallygate._io.kafka_settings import Kafka
 from tallygate.errors import NoOutcome
 from tallygate.events import Event, Held
-from tallygate.kafka_settings import Kafka
 from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, read_until, unavailable
 from tallygate.past_events import Search
 from tallygate.receipts import Receipt, Trail

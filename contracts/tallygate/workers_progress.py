@@ -5,8 +5,8 @@ import time
 
 import anyio
 
-from tallygate import kafka_clients
-from tallygate.kafka_settings import Kafka
+from tallygate._io import kafka_clients
+from tallygate._io.kafka_settings import Kafka
 from tallygate.receipts import Receipt
 
 _TIMEOUT_S = 3

@@ -25,7 +25,7 @@ import hold_queue_ledger
 
 from harness.deployment import TALLYGATE, Deployment, eventually
 from harness.operating import run_with_ledger, running_console
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate_ops.operators import accounts, queue, search
 from tallygate_ops.operators.acting import Signature
 from tallygate_ops.operators.filters import Filter, read_moment

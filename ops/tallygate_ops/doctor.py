@@ -8,22 +8,22 @@ from typing import Literal
 
 import anyio
 
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate_worker.config import Config
+from tallygate_worker.config.models import Model
 from tallygate_worker.errors import Stopped
-from tallygate_worker.health import Health
-from tallygate_worker.history import compare_histories
 from tallygate_worker.kafka.topics import check_topics
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.migrations import check_server, require_migrated
-from tallygate_worker.logs import configure_logs
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.prompt_files import load_prompt
 from tallygate_worker.models.providers.wire import Failure
-from tallygate_worker.models.settings import Model
-from tallygate_worker.source_canary import find_witnesses, try_source
-from tallygate_worker.sources import QUICK_S, ReadFailed, SourceReader
+from tallygate_worker.publishing.divergence import compare_histories
+from tallygate_worker.sources.canary import sample_documents, try_source
+from tallygate_worker.sources.reader import QUICK_S, ReadFailed, SourceReader
+from tallygate_worker.telemetry.health import Health
+from tallygate_worker.telemetry.logs import configure_logs
 
 Status = Literal["ok", "warning", "failed"]
 _Notes = AsyncIterator[tuple[Status, str]]
@@ -120,7 +120,7 @@ async def _source(config: Config, name: str | None, document_id: str | None) -> 
     witnesses = []
     with suppress(Stopped):  # The ledger has a check of its own.
         async with Ledger(config.postgres) as ledger:
-            witnesses = await find_witnesses(ledger, config, name)
+            witnesses = await sample_documents(ledger, config, name)
     try:
         async with SourceReader(config.postgres, name, config.sources.get(name or "")) as source:
             if kind := await source.inexact_amount_type():

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 import anyio
 from aiokafka import ConsumerRecord
 
-from tallygate.kafka_settings import Kafka
-from tallygate_worker.kafka.extents import Extents, read_extents
+from tallygate._io.kafka_settings import Kafka
+from tallygate_worker.kafka.offsets import OffsetRanges, read_offsets
 from tallygate_worker.kafka.reader import reading
 
 # Longer than a transaction can stay open, since an open one hides everything after it.
@@ -15,16 +15,16 @@ _STALLED_AFTER_S = 40
 _BATCH_RECORDS = 5000
 
 
-async def event_extents(settings: Kafka) -> Extents:
+async def event_offsets(settings: Kafka) -> OffsetRanges:
     """The offsets that hold every event committed so far. A start above 0 means some expired."""
-    return await read_extents(settings, [settings.topics.accepted, settings.topics.holds])
+    return await read_offsets(settings, [settings.topics.accepted, settings.topics.holds])
 
 
 async def read_records(
-    settings: Kafka, extents: Extents, take: Callable[[list[ConsumerRecord]], Awaitable[None]]
+    settings: Kafka, ranges: OffsetRanges, take: Callable[[list[ConsumerRecord]], Awaitable[None]]
 ) -> None:
-    """Give `take` every committed record within `extents`, a bounded batch at a time."""
-    unread = {partition: offsets for partition, offsets in extents.items() if offsets}
+    """Give `take` every committed record within `ranges`, a bounded batch at a time."""
+    unread = {partition: offsets for partition, offsets in ranges.items() if offsets}
     if not unread:
         return
     async with reading(settings, fetch_max_wait_ms=50) as reader:

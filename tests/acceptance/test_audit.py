@@ -11,10 +11,10 @@ from harness.operating import ANN, BOB, Desk
 from tallygate_ops.operators import erasure, replay
 from tallygate_ops.operators.damage import Damaged
 from tallygate_ops.operators.filters import Filter
+from tallygate_ops.operators.history import load_history
 from tallygate_ops.operators.queue import list_holds
-from tallygate_ops.operators.story import load_story
 from tallygate_ops.operators.transcripts import load_transcripts
-from tallygate_ops.recovery import Consent, recover
+from tallygate_ops.recovery.rebuilding import Consent, recover
 
 pytestmark = pytest.mark.xdist_group("audit")
 
@@ -107,7 +107,7 @@ INCONSISTENT = {
 
 async def complaints(config, ledger, dequeued_document):
     async def show(request_id):
-        await load_transcripts(ledger, await load_story(ledger, request_id))
+        await load_transcripts(ledger, await load_history(ledger, request_id))
 
     said = {}
     for name, job in {name: show(name) for name in INCONSISTENT}.items() | {
@@ -165,10 +165,10 @@ def audited(services, tmp_path_factory):
         results["status"] = deployment.run("status").stdout
         for name in TAMPERING:
             if name.startswith("erased"):
-                document = desk.story(name).document_id
+                document = desk.history(name).document_id
                 desk.run(lambda db, d=document: erasure.erase_document(desk.config, db, d, ANN))
-                assert desk.story(name).request is None
-        dequeued = desk.story("dequeued").document_id
+                assert desk.history(name).request is None
+        dequeued = desk.history("dequeued").document_id
 
         for name, (_, statement, *_) in TAMPERING.items():
             deployment.sql(statement, name)
@@ -191,7 +191,7 @@ def audited(services, tmp_path_factory):
         deployment.settings["postgres"]["schema"] += "_new"
         desk = Desk(deployment.migrate())
         desk.run(lambda ledger: recover(desk.config, ledger, ANN, Consent(old, accept_gaps=True)))
-        results["rebuilt"] = desk.audit()[0], {name: desk.story(name) for name in TAMPERING}
+        results["rebuilt"] = desk.audit()[0], {name: desk.history(name) for name in TAMPERING}
         return results
 
 
@@ -259,6 +259,6 @@ def test_a_rebuild_in_a_new_schema_leaves_only_the_damage_to_the_topics(audited)
     assert {finding.request_id for finding in findings} == {"twice", None}
     assert stories["value"].steps[-1].event.value == "64.90"
     # The approvals and rejections were never published.
-    assert {name: story.state for name, story in stories.items()} == {
+    assert {name: history.state for name, history in stories.items()} == {
         name: "accepted" if fate == "accepted" else "held" for name, (fate, *_) in TAMPERING.items()
     }

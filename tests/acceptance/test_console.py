@@ -75,7 +75,7 @@ def test_nothing_is_shown_or_done_without_a_login(desk, client):
     for path in ("/hold", "/hold/total", "/holds/replay", "/pause", "/resume", "/refusals"):
         assert client.post(path, params={"id": request_id}, data=form).status_code == 401
     assert client.post("/login", data={"token": "tg_wrong"}).status_code == 401
-    assert desk.story(request_id).state == "held"
+    assert desk.history(request_id).state == "held"
 
 
 def test_logging_out_or_losing_the_token_ends_a_login(desk, client):
@@ -153,7 +153,7 @@ def test_a_proxy_names_the_operator_only_with_its_secret(desk):
         client.headers["origin"] = "https://holds.example"
         client.post("/hold", params={"id": request_id}, data=approval(client))
 
-    assert desk.story(request_id).steps[-1].event.decided_by == "operator:eve@example.com"
+    assert desk.history(request_id).steps[-1].event.decided_by == "operator:eve@example.com"
 
 
 @pytest.mark.parametrize(
@@ -272,7 +272,7 @@ def test_bulk_replay_takes_what_was_ticked_or_counted_and_nothing_held_since(des
     page.get_by_role("button", name="Replay these 2").click()
 
     expect(page.get_by_role("status")).to_contain_text("Queued 2 ")
-    assert [desk.story(each).attempt for each in (ticked, other, unseen)] == [3, 2, 1]
+    assert [desk.history(each).attempt for each in (ticked, other, unseen)] == [3, 2, 1]
 
 
 def actions(desk):
@@ -399,7 +399,7 @@ def test_only_the_chord_presses_a_focused_button(desk, page, key):
         page.keyboard.down(key)
     page.keyboard.up(key)
     page.wait_for_timeout(500)
-    assert desk.story(request_id).state == "held"
+    assert desk.history(request_id).state == "held"
 
     page.keyboard.press(CHORD)
     expect(page.get_by_role("status").first).to_contain_text("was rejected by ann")
@@ -415,7 +415,7 @@ def test_a_chord_that_is_held_down_does_not_press_again(desk, page):
     page.keyboard.down("Enter")
     page.wait_for_timeout(500)
 
-    assert desk.story(request_id).attempt == 1
+    assert desk.history(request_id).attempt == 1
 
 
 def test_no_button_can_be_typed_at_before_the_script_has_loaded(desk, page):
@@ -454,7 +454,7 @@ def test_the_second_click_of_a_double_click_does_not_act_on_the_next_hold(desk, 
     page.mouse.up(click_count=2)
     page.wait_for_timeout(500)
 
-    assert desk.story(second).attempt == 1
+    assert desk.history(second).attempt == 1
 
 
 def test_a_click_ticks_only_the_box_of_its_own_cell(desk, page):
@@ -500,7 +500,7 @@ def test_the_server_refuses_an_override_for_other_rows_of_the_same_total(desk, p
     page.get_by_role("button", name="Approve").click()
     page.wait_for_load_state()
 
-    assert desk.story(request_id).state == "held"
+    assert desk.history(request_id).state == "held"
     expect(page.get_by_role("alert")).to_contain_text("out_of_bounds")
     assert not page.get_by_label("Override out_of_bounds").is_checked()
 
@@ -525,7 +525,7 @@ def ask_to_replay_all(page):
 
 
 def attempts(desk, request_ids):
-    return [desk.story(each).attempt for each in request_ids]
+    return [desk.history(each).attempt for each in request_ids]
 
 
 @pytest.mark.parametrize(("bound", "replayed"), [("until", [2, 1, 1]), ("since", [1, 2, 2])])

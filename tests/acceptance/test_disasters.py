@@ -12,14 +12,14 @@ from harness.deployment import ORDER, eventually
 from harness.disasters import Topics, back_up, restore, with_ledger
 from harness.endpoints import Endpoint
 from harness.operating import BOB, Desk
-from tallygate_ops.cli.story_view import print_story
+from tallygate_ops.audit.walk import audit
+from tallygate_ops.cli.history_view import print_history
 from tallygate_ops.operators.acting import NotDone, Signature
-from tallygate_ops.operators.audit.walk import audit
 from tallygate_ops.operators.replay import replay
-from tallygate_ops.recovery import Consent, recover
+from tallygate_ops.recovery.rebuilding import Consent, recover
 from tallygate_worker.errors import Diverged
-from tallygate_worker.history import Batches, compare_histories, divergence
-from tallygate_worker.kafka.marker import Marker
+from tallygate_worker.publishing.divergence import Batches, compare_histories, divergence
+from tallygate_worker.publishing.marker import Marker
 
 ANN = Signature("ann", "test")
 
@@ -138,7 +138,7 @@ def test_a_ledger_restored_under_a_running_worker_pays_nothing_twice(deployment,
         assert [done[key] for key in ("accepted", "held", "refused", "rows_spent")] == [6, 1, 1, 9]
         assert {r["request_id"] for r in (rival, again, held)} <= set(done["withdrawn"])
         assert run_recover(deployment).accepted == 0
-        print_story(desk.story(approved))
+        print_history(desk.history(approved))
         shown = capsys.readouterr().out
         assert f"{approved} was accepted by ann" in shown
         assert "accepted, 25.00 USD" in shown

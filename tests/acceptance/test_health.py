@@ -13,7 +13,7 @@ from tallygate_ops.stack import spawn
 
 PATIENCE_S = 3
 IMPATIENT_WORKER = f"""
-from tallygate_worker import health
+from tallygate_worker.telemetry import health
 from tallygate_ops.cli import main
 health.STUCK_AFTER_S = {PATIENCE_S}
 main()

@@ -15,7 +15,7 @@ from tallygate_ops.operators.acting import NotDone, Signature
 from tallygate_ops.operators.filters import Filter
 from tallygate_ops.operators.overview import load_overview
 from tallygate_ops.operators.queue import stream_holds
-from tallygate_ops.operators.weighing import Choice
+from tallygate_worker.gate.approval import Choice
 from tallygate_worker.models.throttle import Pace
 
 pytestmark = pytest.mark.xdist_group("hold queue")
@@ -56,7 +56,7 @@ def test_an_approval_publishes_the_total_of_exactly_the_rows_named(deployment, d
     assert event["event_id"] == printed["event_id"]
     assert (event["value"], event["rows"]) == ("25.50", ["a,2", "lid"])
     assert (event["decided_by"], event["metadata"]) == ("operator:ann", {"ticket": 7})
-    assert desk.story(request_id).spent == {"a,2": request_id, "lid": request_id}
+    assert desk.history(request_id).spent == {"a,2": request_id, "lid": request_id}
     [action] = deployment.run_json("actions", "--request", request_id)
     assert [action[key] for key in ("operator", "action", "note")] == [
         "ann",
@@ -87,8 +87,8 @@ def test_an_approval_that_breaks_a_rule_changes_nothing(desk, fields, rows, minu
     with pytest.raises(NotDone, match=cause):
         desk.approve(request_id, rows, minus_rows)
 
-    story = desk.story(request_id)
-    assert (story.state, story.actions, story.spent) == ("held", [], {})
+    history = desk.history(request_id)
+    assert (history.state, history.actions, history.spent) == ("held", [], {})
 
 
 def test_an_approval_is_the_review_that_a_policy_asks_for_and_can_subtract(desk):
@@ -105,7 +105,7 @@ def test_each_failing_rule_needs_its_own_override_which_is_recorded(desk):
     overrides = ["reconciliation_break", "limit_breached", "out_of_bounds"]
     desk.approve(request_id, ["mug"], overrides=overrides)
 
-    [action] = desk.story(request_id).actions
+    [action] = desk.history(request_id).actions
     assert action.details["overrides"] == ["limit_breached", "reconciliation_break"]
 
 
@@ -123,7 +123,10 @@ def test_nothing_lets_a_row_pay_twice_not_even_a_race(deployment, desk):
     lost = [str(result) for result in desk.run(approve_all) if isinstance(result, NotDone)]
 
     assert ["already_counted" in cause for cause in lost] == [True] * 4
-    assert Counter(desk.story(r["request_id"]).state for r in others) == {"accepted": 1, "held": 4}
+    assert Counter(desk.history(r["request_id"]).state for r in others) == {
+        "accepted": 1,
+        "held": 4,
+    }
     with pytest.raises(NotDone, match="already_counted cannot be overridden"):
         desk.approve(first["request_id"], ["mug"], overrides=["already_counted"])
 
@@ -142,7 +145,7 @@ def test_a_row_that_has_paid_points_to_an_identical_one_that_has_not(desk):
 
 def test_changed_rows_need_a_replay_and_then_the_attempt_must_be_named(deployment, desk):
     request_id = desk.hold()
-    document_id = desk.story(request_id).document_id
+    document_id = desk.history(request_id).document_id
     deployment.sql("update source_rows set amount = amount + 1 where document_id = $1", document_id)
     with pytest.raises(review.Stale, match="have changed since attempt 1"):
         desk.approve(request_id, ["mug"])
@@ -164,7 +167,7 @@ def test_a_second_operator_must_be_another_person_and_choose_the_same_rows(deplo
 
     assert desk.approve(request_id, ["mug"]).event is None
     again = desk.approve(request_id, ["mug"], by=Signature("ANN", "a test", "Again."))
-    assert (again.event, again.repeated, len(desk.story(request_id).actions)) == (None, True, 1)
+    assert (again.event, again.repeated, len(desk.history(request_id).actions)) == (None, True, 1)
     other = "holds", "approve", request_id, "--rows", "kettle", "--operator", "bob", "--note", "No."
     assert "differs from ann's proposal: value 25.00; rows mug." in deployment.run(*other).stdout
     _, waiting = deployment.run("holds", "list", "--proposed").stdout.splitlines()
@@ -240,7 +243,7 @@ def test_a_replay_by_filter_reports_its_outcome_and_is_safe_to_repeat(deployment
     assert report["held_by_reason"] == {"disagreement": 1, "no_source_rows": 1}
     again = desk.run(lambda ledger: replay.plan_matching(ledger, Filter(policy="bulk")))
     assert sorted(again.holds) == sorted((request["request_id"], 2) for request in requests[3:])
-    assert desk.story(bystander).attempt == 1
+    assert desk.history(bystander).attempt == 1
 
 
 def test_a_replay_of_an_unknown_id_replays_nothing(desk):
@@ -249,7 +252,7 @@ def test_a_replay_of_an_unknown_id_replays_nothing(desk):
     with pytest.raises(NotDone, match="no request nope"):
         desk.run(lambda ledger: replay.replay(ledger, [request_id, "nope"], ANN))
 
-    assert desk.story(request_id).state == "held"
+    assert desk.history(request_id).state == "held"
 
 
 def test_only_a_fresh_replay_asks_again_and_it_needs_a_note(deployment, desk):
@@ -262,7 +265,7 @@ def test_only_a_fresh_replay_asks_again_and_it_needs_a_note(deployment, desk):
     with pytest.raises(NotDone, match="A note is needed"):
         desk.run(lambda ledger: replay.replay(ledger, [request_id], UNSIGNED, fresh=True))
     assert desk.replay(request_id, fresh=True)["type"] == "accepted"
-    assert [action.details["fresh"] for action in desk.story(request_id).actions] == [False, True]
+    assert [action.details["fresh"] for action in desk.history(request_id).actions] == [False, True]
 
 
 def test_pages_of_the_queue_neither_skip_nor_repeat(deployment, desk):
@@ -390,12 +393,12 @@ def test_all_that_operators_did_passes_audit_before_and_after_pruning(deployment
     [pruned] = deployment.run_json("prune", "--older-than", cutoff.isoformat())
 
     assert pruned["erased"] == would
-    assert [desk.story(each).request is None for each in (old, still_open, recent)] == [
+    assert [desk.history(each).request is None for each in (old, still_open, recent)] == [
         True,
         False,
         False,
     ]
-    assert desk.story(old).steps[-1].event.value == "25.00"
+    assert desk.history(old).steps[-1].event.value == "25.00"
     assert desk.approve(still_open, ["mug"]).event
     findings, after = desk.audit()
     assert findings == []

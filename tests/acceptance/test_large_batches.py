@@ -11,12 +11,12 @@ from aiokafka.consumer.fetcher import Fetcher
 
 from harness.disasters import back_up, restore
 from harness.packed_batches import send_batch
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate._io.aiokafka_patches import UnsupportedAiokafka
 from tallygate.requests import InvalidRequest, read_request
 from tallygate_ops.event_topics import read_records
-from tallygate_worker.admission import payload_hash
-from tallygate_worker.kafka.extents import read_extents
+from tallygate_worker.intake.admission import payload_hash
+from tallygate_worker.kafka.offsets import read_offsets
 from tallygate_worker.kafka.reader import reading
 from tallygate_worker.ledger.decisions import event_id
 
@@ -32,7 +32,7 @@ def polls(deployment):
             taken.append(records)
 
         taken = []
-        await read_records(kafka, await read_extents(kafka, [kafka.topics.requests]), take)
+        await read_records(kafka, await read_offsets(kafka, [kafka.topics.requests]), take)
         return taken
 
     return anyio.run(job, deployment.config.kafka)

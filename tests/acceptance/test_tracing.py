@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 from harness.endpoints import error
 from tallygate_ops.stack.ports import free_port
-from tallygate_worker.tracing import traces
+from tallygate_worker.telemetry.tracing import traces
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 

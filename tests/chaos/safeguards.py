@@ -8,7 +8,7 @@ from importlib.resources import files
 from chaos.run import Run
 
 _PACKAGES = ("tallygate", "tallygate_worker", "tallygate_sql", "tallygate_ops")
-_PUBLISHER = "tallygate_worker/publisher.py"
+_PUBLISHER = "tallygate_worker/publishing/publisher.py"
 _LEDGER = "tallygate_sql/migrations/0001_ledger.sql"
 
 
@@ -49,7 +49,7 @@ REMOVALS = {
         {"paid twice"},
     ),
     "the rule against resending a commit": Removal(
-        "tallygate/kafka_clients.py",
+        "tallygate/_io/kafka_clients.py",
         {"    aiokafka_patches.never_resend_a_commit(client)\n": ""},
         ["deliver a commit late"] * 2,
         {"lost", "duplicated"},

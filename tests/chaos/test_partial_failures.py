@@ -8,7 +8,7 @@ import pytest
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from chaos.proxy import Proxy
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 
 
 def test_a_write_that_never_reaches_its_commit_does_not_keep_its_locks(deployment):

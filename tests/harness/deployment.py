@@ -24,7 +24,7 @@ import tomlkit
 from harness.endpoints import Endpoint
 from tallygate_ops.stack import spawn
 from tallygate_worker.config import load_config
-from tallygate_worker.kafka.extents import read_extents
+from tallygate_worker.kafka.offsets import read_offsets
 from tallygate_worker.kafka.topics import create_topics
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.migrations import migrate
@@ -136,7 +136,7 @@ class Deployment:
                 await migrate(ledger)
             # A new partition answers "not leader" for a moment, and not every client asks again.
             if created := await create_topics(config.kafka):
-                await read_extents(config.kafka, created)
+                await read_offsets(config.kafka, created)
 
         self._loop.run(job(self.config))
         return self

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from harness.deployment import ORDER, TALLYGATE
+from tallygate_ops.audit.walk import audit
 from tallygate_ops.operators import replay, review
 from tallygate_ops.operators.acting import Signature
-from tallygate_ops.operators.audit.walk import audit
-from tallygate_ops.operators.story import load_story
-from tallygate_ops.operators.weighing import Choice
+from tallygate_ops.operators.history import load_history
 from tallygate_ops.stack import spawn
+from tallygate_worker.gate.approval import Choice
 from tallygate_worker.ledger.database import Ledger
 
 ANN = Signature("ann", "a test", "Checked the parcel.")
@@ -63,8 +63,8 @@ class Desk:
     def hold(self, rows=ORDER, **fields):
         return self.holds(1, rows, **fields)[0]["request_id"]
 
-    def story(self, request_id):
-        return self.run(lambda ledger: load_story(ledger, request_id))
+    def history(self, request_id):
+        return self.run(lambda ledger: load_history(ledger, request_id))
 
     def approve(self, request_id, rows, minus_rows=(), overrides=(), *, by=ANN, attempt=None):
         choice = Choice(rows, minus_rows, overrides)

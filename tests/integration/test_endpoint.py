@@ -9,11 +9,11 @@ import pytest
 from aiohttp import web
 
 from harness.endpoints import Call, Completion, Endpoint, error, reset
-from tallygate_worker.breaker import Postponed
-from tallygate_worker.health import Health
+from tallygate_worker.config.models import Model
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.prompt import default_prompt
-from tallygate_worker.models.settings import Model
+from tallygate_worker.outages import Postponed
+from tallygate_worker.telemetry.health import Health
 
 TASK = 'Operation: sum\nRows:\nr1: "Mug" 25.00 USD\nQuestion: "{}"'
 

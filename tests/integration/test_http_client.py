@@ -16,9 +16,9 @@ import trustme
 import uvloop
 
 from tallygate_ops.stack.ports import free_port
+from tallygate_worker.config.models import Model
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.models import transport
-from tallygate_worker.models.settings import Model
 from tallygate_worker.models.transport import MAX_REPLY_BYTES, Transport, Unanswered, Whole
 
 SECRET = "hunter2"

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from harness.deployment import Deployment
-from tallygate_worker.health import Health
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.telemetry.health import Health
 
 pytestmark = pytest.mark.xdist_group("plans")
 

@@ -8,12 +8,12 @@ import trustme
 
 from harness.endpoints import Endpoint, reset
 from tallygate_ops.stack.ports import free_port
+from tallygate_worker.config.models import Model
 from tallygate_worker.errors import BadConfig
-from tallygate_worker.health import Health
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.prompt import CANARY, default_prompt
 from tallygate_worker.models.providers.wire import Completion, Turn
-from tallygate_worker.models.settings import Model
+from tallygate_worker.telemetry.health import Health
 
 
 def call(server, **settings):

@@ -30,7 +30,7 @@ from harness.endpoints import Endpoint
 from tallygate_ops.stack import run_kafka, run_postgres, spawn
 from tallygate_ops.stack.ports import free_port
 from tallygate_worker.config import Source
-from tallygate_worker.sources import SourceReader, SourceUnavailable
+from tallygate_worker.sources.reader import SourceReader, SourceUnavailable
 
 PASSWORD = "kafka-secret-4711"
 SECURITY = "org.apache.kafka.common.security"

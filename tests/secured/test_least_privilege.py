@@ -27,7 +27,7 @@ from confluent_kafka.admin import (
 import tallygate
 from harness.commands import invoke
 from harness.deployment import Deployment, eventually
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate_ops.stack import run_kafka
 
 DEPLOY = Path(__file__).parents[2] / "ops/deploy"

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers import adapter_for
 from tallygate_worker.models.providers.wire import Completion, Failure
-from tallygate_worker.models.settings import Model
 
 ANSWER = '{\n  "value": "64.90",\n  "unit": "USD"\n}'
 

@@ -8,9 +8,9 @@ from typing import Any
 import orjson
 import pytest
 
+from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers import adapter_for
 from tallygate_worker.models.providers.wire import Adapter, Completion, Failure
-from tallygate_worker.models.settings import Model
 
 ANSWER = '{"value": "64.90"}'
 

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from tallygate import exact_json
 from tallygate.faults import describe
+from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers import adapter_for
 from tallygate_worker.models.providers.wire import Adapter, Turn
-from tallygate_worker.models.settings import Model
 
 APIS = ["openai", "anthropic", "gemini", "ollama"]
 SCHEMA = {

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tallygate._io.aiokafka_patches import PackedBatch, whole_batches
-from tallygate_worker.kafka.records import SMALL_BYTES, read_small, stream
+from tallygate_worker.kafka.batches import SMALL_BYTES, read_small, stream
 
 PARTITION = TopicPartition("requests", 3)
 CODECS = range(5)

@@ -12,28 +12,28 @@ from uuid import uuid4
 import anyio
 from anyio.abc import TaskGroup
 
-from tallygate import kafka_clients
-from tallygate_worker import upkeep
+from tallygate._io import kafka_clients
 from tallygate_worker.backoff import backoff
 from tallygate_worker.config import Config
-from tallygate_worker.gauges import Gauges
-from tallygate_worker.health import Health
-from tallygate_worker.history import compare_histories
-from tallygate_worker.intake import Intake
-from tallygate_worker.judging import Judging
-from tallygate_worker.judgment import Judge
+from tallygate_worker.intake.loop import Intake
+from tallygate_worker.judging import heartbeat
+from tallygate_worker.judging.attempt import Judge
+from tallygate_worker.judging.reloading import follow_file
+from tallygate_worker.judging.rules import Rules
+from tallygate_worker.judging.scheduler import Scheduler
 from tallygate_worker.kafka.topics import check_topics
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.eviction import evict_stopped_workers
 from tallygate_worker.ledger.migrations import check_server, require_migrated
-from tallygate_worker.logs import log
 from tallygate_worker.models.prompt_files import load_prompt
-from tallygate_worker.monitoring import serve_monitoring
-from tallygate_worker.publisher import Publisher
-from tallygate_worker.reloading import follow_file
-from tallygate_worker.rules import Rules
-from tallygate_worker.series import start_at_zero
-from tallygate_worker.tracing import traces
+from tallygate_worker.publishing.divergence import compare_histories
+from tallygate_worker.publishing.publisher import Publisher
+from tallygate_worker.telemetry.gauges import Gauges
+from tallygate_worker.telemetry.health import Health
+from tallygate_worker.telemetry.http import serve_monitoring
+from tallygate_worker.telemetry.logs import log
+from tallygate_worker.telemetry.series import start_at_zero
+from tallygate_worker.telemetry.tracing import traces
 
 _FLUSH_S = 5
 _LEAVE_S = 2
@@ -97,7 +97,7 @@ class _Worker:
         self.prompt = load_prompt(config.worker.prompt_file)
         self._rules = Rules(config, self.prompt, ledger, self.id, health)
         self.judge = Judge(config, self.prompt, self._rules, ledger, health)
-        self.judging = Judging(
+        self.judging = Scheduler(
             config.worker,
             self.judge,
             ledger,
@@ -127,9 +127,11 @@ class _Worker:
             publishing.start_soon(self._publisher.run)
             async with anyio.create_task_group() as chores:
                 rules = self._rules
-                chores.start_soon(upkeep.keep_alive, ledger, judging, rules, health, intake.wants)
+                chores.start_soon(
+                    heartbeat.keep_alive, ledger, judging, rules, health, intake.wants
+                )
                 chores.start_soon(follow_file, self._path, hangup, rules, tasks, health)
-                chores.start_soon(upkeep.expire_answers, ledger)
+                chores.start_soon(heartbeat.expire_answers, ledger)
                 chores.start_soon(evict_stopped_workers, ledger)
                 async with anyio.create_task_group() as feeding:
                     feeding.start_soon(intake.run)

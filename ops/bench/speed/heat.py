@@ -23,7 +23,7 @@ from speed.arena import QUERIES, Arena
 from speed.endpoints import Endpoints, Script, run_endpoints
 from tallygate_ops.stack import spawn
 from tallygate_worker.config import load_config
-from tallygate_worker.kafka.extents import read_extents
+from tallygate_worker.kafka.offsets import read_offsets
 from tallygate_worker.kafka.topics import create_topics
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.migrations import migrate
@@ -196,7 +196,7 @@ async def _migrate(path: Path) -> None:
     config = load_config(path)
     async with Ledger(config.postgres) as ledger:
         await migrate(ledger)
-    await read_extents(config.kafka, await create_topics(config.kafka))  # waits for leaders
+    await read_offsets(config.kafka, await create_topics(config.kafka))  # waits for leaders
 
 
 def _remove(arena: Arena, name: str) -> None:

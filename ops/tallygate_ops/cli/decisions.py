@@ -109,9 +109,9 @@ def audit(as_json: bool) -> None:
 
     Names each altered, missing or doubled record, and then exits with 1. Workers may be running.
     """
+    from tallygate_ops.audit import walk
+    from tallygate_ops.audit.findings import Finding, Totals
     from tallygate_ops.cli.listing import progress_bar
-    from tallygate_ops.operators.audit import walk
-    from tallygate_ops.operators.audit.findings import Finding, Totals
 
     def report(finding: Finding) -> None:
         if as_json:

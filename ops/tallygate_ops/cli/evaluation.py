@@ -15,8 +15,8 @@ from tallygate_ops.cli.shell import config_option, config_path, json_option, pri
 
 if TYPE_CHECKING:
     from tallygate_worker.config import Addresses, Config
+    from tallygate_worker.config.models import Model
     from tallygate_worker.ledger.database import Ledger
-    from tallygate_worker.models.settings import Model
 
 _PATH = click.Path(path_type=Path)
 
@@ -26,7 +26,7 @@ def _note(sentence: str) -> None:
 
 
 def _config(*, required: bool) -> Config:
-    from tallygate.config_file import file_in_use
+    from tallygate._io.config_file import file_in_use
     from tallygate_worker.config import Config, load_config
 
     path = file_in_use(config_path())
@@ -37,7 +37,7 @@ def _local_models(running: ExitStack) -> list[Model]:
     from tempfile import TemporaryDirectory
 
     from tallygate_ops.stack.models import planned_downloads, run_models
-    from tallygate_worker.models.settings import Model
+    from tallygate_worker.config.models import Model
 
     for download in planned_downloads():
         _note(f"Kept in your cache folder: {download}")
@@ -97,8 +97,8 @@ def evaluate(
     from tallygate_ops.evaluation.running import Run
     from tallygate_ops.evaluation.trials import plan
     from tallygate_worker.errors import BadConfig
-    from tallygate_worker.logs import configure_logs
     from tallygate_worker.models.prompt_files import load_prompt
+    from tallygate_worker.telemetry.logs import configure_logs
 
     if replies and (prompt_file or local or repeat):
         raise click.UsageError("--replies asks no model: drop --prompt, --local and --repeat.")

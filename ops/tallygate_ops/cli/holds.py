@@ -83,17 +83,19 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
 @click.option("--replies", is_flag=True, help="Also their raw replies.")
 def show(request_id: str, prompts: bool, replies: bool, as_json: bool) -> None:
     """Show a request, held or not: its rows, both claims and every attempt."""
-    from tallygate_ops.cli.story_view import print_story, print_transcripts, story_json
-    from tallygate_ops.operators.story import load_story
+    from tallygate_ops.cli.history_view import history_json, print_history, print_transcripts
+    from tallygate_ops.operators.history import load_history
     from tallygate_ops.operators.transcripts import load_transcripts
 
     async def job(_: Addresses, ledger: Ledger) -> None:
-        story = await load_story(ledger, request_id)
-        more = {"transcripts": await load_transcripts(ledger, story)} if prompts or replies else {}
+        history = await load_history(ledger, request_id)
+        more = (
+            {"transcripts": await load_transcripts(ledger, history)} if prompts or replies else {}
+        )
         if as_json:
-            print_json(story_json(story) | more)
+            print_json(history_json(history) | more)
             return
-        print_story(story)
+        print_history(history)
         if more:
             print_transcripts(more["transcripts"], prompts=prompts, replies=replies)
 
@@ -171,7 +173,7 @@ def approve(
     """Accept the total of the rows that you name. Code computes it and applies the rules."""
     from tallygate_ops.operators import review
     from tallygate_ops.operators.acting import NotDone
-    from tallygate_ops.operators.weighing import OVERRIDABLE, Choice
+    from tallygate_worker.gate.approval import OVERRIDABLE, Choice
 
     async def job(config: Addresses, ledger: Ledger) -> review.Approval:
         try:

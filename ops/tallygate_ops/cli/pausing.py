@@ -112,9 +112,9 @@ def policies(as_json: bool) -> None:
     --json also prints its rules.
     """
     from tallygate_ops.cli.listing import cell, print_table
-    from tallygate_ops.operators.policies import Stint, policy_history
+    from tallygate_ops.operators.policies import PolicyVersion, policy_history
 
-    def until(stint: Stint) -> str:
+    def until(stint: PolicyVersion) -> str:
         if stint.workers:
             return f"now, on {stint.workers} worker{'s' * (stint.workers > 1)}"
         return cell(stint.until) + " (in force)" * stint.in_force

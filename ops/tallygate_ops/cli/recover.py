@@ -12,7 +12,7 @@ from tallygate_ops.cli.shell import config_option, json_option, print_json
 
 if TYPE_CHECKING:
     from tallygate_ops.operators.acting import Signature
-    from tallygate_ops.recovery import Recovery
+    from tallygate_ops.recovery.rebuilding import Recovery
 
 
 @click.command()
@@ -39,11 +39,11 @@ def recover(
     """
     from dataclasses import asdict
 
-    from tallygate_ops import recovery
+    from tallygate_ops.recovery import rebuilding
 
-    consent = recovery.Consent(take_over, republish, accept_gaps)
+    consent = rebuilding.Consent(take_over, republish, accept_gaps)
     done = with_ledger(
-        lambda config, ledger: recovery.recover(config, ledger, by, consent, dry_run=dry_run)
+        lambda config, ledger: rebuilding.recover(config, ledger, by, consent, dry_run=dry_run)
     )
     if as_json:
         print_json(asdict(done) | {"dry_run": dry_run})

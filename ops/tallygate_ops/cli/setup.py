@@ -85,9 +85,9 @@ def migrate() -> None:
 @config_option
 def worker() -> None:
     """Judge requests until SIGTERM, then drain. Edits to policies and sources apply at once."""
-    from tallygate.config_file import file_in_use
-    from tallygate_worker.logs import configure_logs
+    from tallygate._io.config_file import file_in_use
     from tallygate_worker.service import run_worker
+    from tallygate_worker.telemetry.logs import configure_logs
 
     path = file_in_use(config_path())
 

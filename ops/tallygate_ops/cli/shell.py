@@ -76,7 +76,7 @@ def _run(job: Callable[[Settings], Awaitable[T]], kind: type[Settings]) -> T:
 
     import anyio
 
-    from tallygate import kafka_clients
+    from tallygate._io import kafka_clients
     from tallygate_worker.config import load_settings
     from tallygate_worker.errors import Stopped
 

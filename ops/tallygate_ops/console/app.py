@@ -17,17 +17,17 @@ from starlette.staticfiles import StaticFiles
 
 from tallygate_ops.console import hold_page, login_page, overview_page, queue_page, refusals_page
 from tallygate_ops.console.access import Access
+from tallygate_ops.console.page_request import PageRequest, go_to
 from tallygate_ops.console.rendering import render
-from tallygate_ops.console.visits import Visit, go_to
 from tallygate_ops.operators.acting import NotDone
-from tallygate_ops.operators.story import UnknownRequest
+from tallygate_ops.operators.history import UnknownRequest
 from tallygate_worker.batching import MemberAtFault
 from tallygate_worker.config import Addresses
 from tallygate_worker.errors import Stopped
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.logs import without_message
+from tallygate_worker.telemetry.logs import without_message
 
-Page = Callable[[Visit], Awaitable[Response]]
+Page = Callable[[PageRequest], Awaitable[Response]]
 
 _LARGEST_FORM_BYTES = 500_000
 _CONNECTIONS = 8
@@ -91,7 +91,7 @@ def _problem(_: Request, error: Exception) -> Response:
 def build_app(ledger: Ledger, access: Access, addresses: Addresses) -> Starlette:
     connections = anyio.Semaphore(_CONNECTIONS)
 
-    async def visit(request: Request, page: Page, public: bool) -> Response:
+    async def web(request: Request, page: Page, public: bool) -> Response:
         access.check_source(request)
         form = await _read_form(request)
         async with connections:
@@ -103,12 +103,12 @@ def build_app(ledger: Ledger, access: Access, addresses: Addresses) -> Starlette
             elif not public and login is None:
                 query = request.url.query
                 return go_to("/login", next=request.url.path + (f"?{query}" if query else ""))
-            return await page(Visit(request, form, login, access, ledger, addresses))
+            return await page(PageRequest(request, form, login, access, ledger, addresses))
 
     def route(method: str, path: str, page: Page, *, public: bool = False) -> Route:
         async def endpoint(request: Request) -> Response:
             try:
-                response = await visit(request, page, public)
+                response = await web(request, page, public)
             except Exception as error:
                 return _problem(request, error)
             response.headers.update(_HEADERS)

@@ -12,22 +12,22 @@ from starlette.responses import Response
 
 from tallygate import Accepted
 from tallygate.amounts import canonical_unit
+from tallygate_ops.console.page_request import PageRequest, fingerprint, go_to, number
 from tallygate_ops.console.queue_page import just_done
-from tallygate_ops.console.visits import Visit, fingerprint, go_to, number
 from tallygate_ops.operators import review
 from tallygate_ops.operators.acting import NotDone
+from tallygate_ops.operators.history import Reading, RequestHistory, load_history, marks
 from tallygate_ops.operators.queue import list_holds
 from tallygate_ops.operators.replay import start_replays
-from tallygate_ops.operators.story import Reading, Story, load_story, marks
 from tallygate_ops.operators.transcripts import load_transcripts
-from tallygate_ops.operators.weighing import OVERRIDABLE, Choice, Weighing
+from tallygate_worker.gate.approval import OVERRIDABLE, ApprovalCheck, Choice
 
 
 @dataclass(frozen=True, slots=True)
-class _Desk:
+class _ReviewForm:
     """What the reviewer can do with a hold."""
 
-    weighing: Weighing | None = None
+    checked: ApprovalCheck | None = None
     hindrance: str = ""
     """Why no rows at all can be approved."""
     overrides: dict[str, str] = field(default_factory=dict)
@@ -48,146 +48,146 @@ def _differences(readings: list[Reading]) -> set[str]:
     return {name for name, values in seen.items() if len(values) > 1}
 
 
-def _first_choice(story: Story) -> Choice:
+def _first_choice(history: RequestHistory) -> Choice:
     """The rows of the last proposal, or else those that both models chose. Never an override."""
-    if proposed := review.proposals(story.actions, story.attempt):
+    if proposed := review.proposals(history.actions, history.attempt):
         return Choice(proposed[-1].details["rows"], proposed[-1].details["minus_rows"])
-    if not (story.judged and story.judged.readings):
+    if not (history.judged and history.judged.readings):
         return Choice(())
-    first, second = story.judged.readings
+    first, second = history.judged.readings
     return Choice([*{*first.rows} & {*second.rows}], [*{*first.minus_rows} & {*second.minus_rows}])
 
 
-async def _ticked(visit: Visit, story: Story) -> Choice:
+async def _ticked(web: PageRequest, history: RequestHistory) -> Choice:
     """Raises `Stale`."""
-    review.open_hold(story, number(visit.form.get("attempt")))
-    rows = story.judged.rows if story.judged else []
+    review.open_hold(history, number(web.form.get("attempt")))
+    rows = history.judged.rows if history.judged else []
     try:
         plus, minus = (
-            [rows[number(position)][0] for position in visit.form.getlist(side)]
+            [rows[number(position)][0] for position in web.form.getlist(side)]
             for side in ("plus", "minus")
         )
     except IndexError:
         raise HTTPException(400, "The form names a row that the document lacks.") from None
-    choice, ticked = Choice(plus, minus), visit.form.getlist("override")
-    offered = (await _desk(visit, story, choice)).overrides if ticked else {}
+    choice, ticked = Choice(plus, minus), web.form.getlist("override")
+    offered = (await _review_form(web, history, choice)).overrides if ticked else {}
     return replace(choice, overrides=[reason for reason, box in offered.items() if box in ticked])
 
 
-async def _desk(visit: Visit, story: Story, choice: Choice) -> _Desk:
+async def _review_form(web: PageRequest, history: RequestHistory, choice: Choice) -> _ReviewForm:
     try:
-        grounds = await review.load_grounds(visit.ledger, story)
+        inputs = await review.load_inputs(web.ledger, history)
     except NotDone as error:
-        return _Desk(hindrance=str(error))
-    weighing, overrides = grounds.weigh(choice), dict[str, str]()
-    if total := weighing.total:
-        shown = story.request_id, story.attempt, total.value, total.rows, total.minus_rows
+        return _ReviewForm(hindrance=str(error))
+    checked, overrides = inputs.check_approval(choice), dict[str, str]()
+    if total := checked.total:
+        shown = history.request_id, history.attempt, total.value, total.rows, total.minus_rows
         overrides = {
             rule.reason: fingerprint(shown, rule.reason, rule.detail)
-            for rule in weighing.broken
+            for rule in checked.broken
             if rule.reason in OVERRIDABLE
         }
-    return _Desk(weighing, overrides=overrides, ticks=marks(choice.rows, choice.minus_rows))
+    return _ReviewForm(checked, overrides=overrides, ticks=marks(choice.rows, choice.minus_rows))
 
 
-async def _next_id(visit: Visit, story: Story) -> str | None:
-    if story.judged is None:
+async def _next_id(web: PageRequest, history: RequestHistory) -> str | None:
+    if history.judged is None:
         return None
-    after = story.judged.event.decided_at, story.request_id
-    following = await list_holds(visit.ledger, visit.wanted(), limit=1, after=after)
+    after = history.judged.event.decided_at, history.request_id
+    following = await list_holds(web.ledger, web.wanted(), limit=1, after=after)
     return following[0].request_id if following else None
 
 
-async def _story(visit: Visit) -> Story:
-    return await load_story(visit.ledger, visit.query.get("id", "").strip())
+async def _history(web: PageRequest) -> RequestHistory:
+    return await load_history(web.ledger, web.query.get("id", "").strip())
 
 
 async def _page(
-    visit: Visit, story: Story, choice: Choice | None = None, problem: str = ""
+    web: PageRequest, history: RequestHistory, choice: Choice | None = None, problem: str = ""
 ) -> Response:
-    held = story.state == "held"
-    last = story.steps[-1].event if story.steps else None
-    readings = story.judged.readings if story.judged else []
-    return visit.page(
+    held = history.state == "held"
+    last = history.steps[-1].event if history.steps else None
+    readings = history.judged.readings if history.judged else []
+    return web.page(
         "hold.html",
         409 if problem else 200,
-        story=story,
+        history=history,
         readings=readings,
         choices=[reading.marks() for reading in readings],
         differences=_differences(readings),
         accepted=marks(last.rows, last.minus_rows) if isinstance(last, Accepted) else None,
-        desk=await _desk(visit, story, choice or _first_choice(story)) if held else None,
-        proposals=review.proposals(story.actions, story.attempt) if held else [],
-        next_id=await _next_id(visit, story),
-        note=visit.form.get("note", ""),
+        review=await _review_form(web, history, choice or _first_choice(history)) if held else None,
+        proposals=review.proposals(history.actions, history.attempt) if held else [],
+        next_id=await _next_id(web, history),
+        note=web.form.get("note", ""),
         problem=problem,
-        done=await just_done(visit),
+        done=await just_done(web),
     )
 
 
-async def show(visit: Visit) -> Response:
-    return await _page(visit, await _story(visit))
+async def show(web: PageRequest) -> Response:
+    return await _page(web, await _history(web))
 
 
-async def prompts(visit: Visit) -> Response:
-    story = await _story(visit)
-    transcripts = await load_transcripts(visit.ledger, story)
-    return visit.page("prompts.html", story=story, transcripts=transcripts)
+async def prompts(web: PageRequest) -> Response:
+    history = await _history(web)
+    transcripts = await load_transcripts(web.ledger, history)
+    return web.page("prompts.html", history=history, transcripts=transcripts)
 
 
-async def total(visit: Visit) -> Response:
+async def total(web: PageRequest) -> Response:
     """The part of the page that changes with each tick."""
-    story = await _story(visit)
+    history = await _history(web)
     try:
-        desk = await _desk(visit, story, await _ticked(visit, story))
+        review_form = await _review_form(web, history, await _ticked(web, history))
     except review.Stale as error:
-        desk = _Desk(hindrance=str(error))
-    return visit.page("total.html", story=story, desk=desk)
+        review_form = _ReviewForm(hindrance=str(error))
+    return web.page("total.html", history=history, review=review_form)
 
 
-async def _carry_out(visit: Visit, story: Story, choice: Choice) -> None:
-    config, ledger, by = visit.addresses, visit.ledger, visit.signature()
-    request_id, attempt = story.request_id, story.attempt
-    match visit.form["action"]:
+async def _carry_out(web: PageRequest, history: RequestHistory, choice: Choice) -> None:
+    config, ledger, by = web.addresses, web.ledger, web.signature()
+    request_id, attempt = history.request_id, history.attempt
+    match web.form["action"]:
         case "approve":
-            weighing = (await _desk(visit, story, choice)).weighing
-            if weighing and weighing.total and weighing.total.value != visit.form.get("total"):
+            checked = (await _review_form(web, history, choice)).checked
+            if checked and checked.total and checked.total.value != web.form.get("total"):
                 raise NotDone("The total is not the one that you saw. Check it, and approve again.")
             approval = await review.approve(config, ledger, request_id, choice, by, attempt=attempt)
             if approval.repeated:
                 raise NotDone("You had already proposed this. A second operator must approve it.")
         case "reject":
             await review.reject(config, ledger, request_id, by, attempt=attempt)
-        case "replay" if story.request is None:
+        case "replay" if history.request is None:
             raise NotDone(f"{request_id} was recovered without its text, so it cannot be replayed.")
         case "replay":
-            fresh = "fresh" in visit.form
+            fresh = "fresh" in web.form
             if not await start_replays(ledger, [(request_id, attempt)], by, fresh=fresh):
                 raise review.Stale("Someone else acted first, so it was not replayed.")
         case _:
             raise HTTPException(400, "The form names no known action.")
 
 
-async def _reject_waiting(visit: Visit, story: Story) -> Response:
+async def _reject_waiting(web: PageRequest, history: RequestHistory) -> Response:
     """Only while it still waits: a hold that it has become since was not on the page."""
-    by, attempt = visit.signature(), number(visit.form.get("attempt"))
-    await review.reject_waiting(visit.addresses, visit.ledger, story, by, attempt=attempt)
-    return go_to("/hold", id=story.request_id)
+    by, attempt = web.signature(), number(web.form.get("attempt"))
+    await review.reject_waiting(web.addresses, web.ledger, history, by, attempt=attempt)
+    return go_to("/hold", id=history.request_id)
 
 
-async def act(visit: Visit) -> Response:
-    story = await _story(visit)
+async def act(web: PageRequest) -> Response:
+    history = await _history(web)
     choice = None
     try:
-        if visit.form.get("action") == "reject_waiting":
-            return await _reject_waiting(visit, story)
-        choice = await _ticked(visit, story)
-        if "action" not in visit.form:
-            return await _page(visit, story, choice)
-        await _carry_out(visit, story, choice)
+        if web.form.get("action") == "reject_waiting":
+            return await _reject_waiting(web, history)
+        choice = await _ticked(web, history)
+        if "action" not in web.form:
+            return await _page(web, history, choice)
+        await _carry_out(web, history, choice)
     except review.Stale as error:
-        return await _page(visit, await _story(visit), None, str(error))
+        return await _page(web, await _history(web), None, str(error))
     except NotDone as error:
-        return await _page(visit, story, choice, str(error))
-    next_id = await _next_id(visit, story)
-    return go_to("/hold" if next_id else "/holds", visit.filters, id=next_id, done=story.request_id)
+        return await _page(web, history, choice, str(error))
+    next_id = await _next_id(web, history)
+    return go_to("/hold" if next_id else "/holds", web.filters, id=next_id, done=history.request_id)

@@ -4,7 +4,7 @@ from itertools import count
 
 from starlette.responses import Response
 
-from tallygate_ops.console.visits import Visit, go_to, moment
+from tallygate_ops.console.page_request import PageRequest, go_to, moment
 from tallygate_ops.operators import pausing
 from tallygate_ops.operators.filters import EARLIEST
 from tallygate_ops.operators.overview import load_overview
@@ -20,13 +20,13 @@ def axis_top(highest: int) -> int:
     return int(next(top for top in tops if top >= highest))
 
 
-async def show(visit: Visit) -> Response:
-    span = visit.query.get("span", "")
+async def show(web: PageRequest) -> Response:
+    span = web.query.get("span", "")
     span = span if span in SPANS else "24 hours"
     bars, hours_each, label_every = SPANS[span]
-    overview = await load_overview(visit.ledger, periods=bars, hours_each=hours_each)
+    overview = await load_overview(web.ledger, periods=bars, hours_each=hours_each)
     pauses = {each.policy: each for each in overview.pauses}
-    return visit.page(
+    return web.page(
         "overview.html",
         overview=overview,
         spans=SPANS,
@@ -34,18 +34,18 @@ async def show(visit: Visit) -> Response:
         top=axis_top(max(period.decisions.total() for period in overview.periods)),
         label_every=label_every,
         label="%H:%M" if hours_each == 1 else "%d %b",
-        policies=dict.fromkeys(await policy_names(visit.ledger)) | pauses,
+        policies=dict.fromkeys(await policy_names(web.ledger)) | pauses,
     )
 
 
-async def pause(visit: Visit) -> Response:
-    policy = visit.query.get("policy", "")
-    await pausing.pause(visit.addresses, visit.ledger, policy, visit.signature())
+async def pause(web: PageRequest) -> Response:
+    policy = web.query.get("policy", "")
+    await pausing.pause(web.addresses, web.ledger, policy, web.signature())
     return go_to("/")
 
 
-async def resume(visit: Visit) -> Response:
+async def resume(web: PageRequest) -> Response:
     """Lifts the pause that the page showed, and not a later one."""
-    policy, shown = visit.query.get("policy", ""), moment(visit.form.get("paused_at")) or EARLIEST
-    await pausing.resume(visit.addresses, visit.ledger, policy, visit.signature(), paused_at=shown)
+    policy, shown = web.query.get("policy", ""), moment(web.form.get("paused_at")) or EARLIEST
+    await pausing.resume(web.addresses, web.ledger, policy, web.signature(), paused_at=shown)
     return go_to("/")

@@ -6,28 +6,28 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from tallygate_ops.console.visits import Visit, fingerprint, go_to, moment, number
+from tallygate_ops.console.page_request import PageRequest, fingerprint, go_to, moment, number
 from tallygate_ops.operators.acting import NotDone
 from tallygate_ops.operators.filters import EARLIEST, LATEST
+from tallygate_ops.operators.history import RequestHistory, load_history
 from tallygate_ops.operators.queue import count_holds, list_holds
 from tallygate_ops.operators.replay import Attempts, plan_matching, start_replays
-from tallygate_ops.operators.story import Story, load_story
 
 _ON_A_PAGE = 50
 
 
-async def just_done(visit: Visit) -> Story | None:
+async def just_done(web: PageRequest) -> RequestHistory | None:
     """The request that the reviewer has come from. What is said of it is read from the ledger."""
-    request_id = visit.query.get("done")
-    return await load_story(visit.ledger, request_id) if request_id else None
+    request_id = web.query.get("done")
+    return await load_history(web.ledger, request_id) if request_id else None
 
 
-async def show(visit: Visit) -> Response:
-    wanted, query, shown_at = visit.wanted(), visit.query, datetime.now(UTC)
+async def show(web: PageRequest) -> Response:
+    wanted, query, shown_at = web.wanted(), web.query, datetime.now(UTC)
     after = moment(query.get("after")) or EARLIEST, query.get("after_id", "")
-    holds = await list_holds(visit.ledger, wanted, limit=_ON_A_PAGE + 1, after=after)
-    counts = await count_holds(visit.ledger, replace(wanted, reasons=()))
-    return visit.page(
+    holds = await list_holds(web.ledger, wanted, limit=_ON_A_PAGE + 1, after=after)
+    counts = await count_holds(web.ledger, replace(wanted, reasons=()))
+    return web.page(
         "queue.html",
         holds=holds[:_ON_A_PAGE],
         more=len(holds) > _ON_A_PAGE,
@@ -37,29 +37,29 @@ async def show(visit: Visit) -> Response:
         since=wanted.since or EARLIEST,
         until=min(wanted.until or LATEST, shown_at),
         queued=number(query["queued"]) if "queued" in query else None,
-        done=await just_done(visit),
+        done=await just_done(web),
     )
 
 
-async def _start(visit: Visit, holds: Attempts) -> Response:
-    fresh = "fresh" in visit.form
-    started = await start_replays(visit.ledger, holds, visit.signature(), fresh=fresh)
-    return go_to("/holds", visit.filters, queued=str(len(started)))
+async def _start(web: PageRequest, holds: Attempts) -> Response:
+    fresh = "fresh" in web.form
+    started = await start_replays(web.ledger, holds, web.signature(), fresh=fresh)
+    return go_to("/holds", web.filters, queued=str(len(started)))
 
 
-async def _replay_matching(visit: Visit) -> Response:
+async def _replay_matching(web: PageRequest) -> Response:
     """Replays the very holds and attempts that were confirmed, or else asks about those it finds.
 
     The period alone does not fix them: a hold can be committed late, with an earlier time.
     """
-    form = visit.form
+    form = web.form
     since, until = (moment(form.get(name)) or EARLIEST for name in ("since", "until"))
-    plan = await plan_matching(visit.ledger, replace(visit.wanted(), since=since, until=until))
+    plan = await plan_matching(web.ledger, replace(web.wanted(), since=since, until=until))
     found = fingerprint(plan.holds)
     if form.get("confirmed") == found:
-        return await _start(visit, plan.holds)
+        return await _start(web, plan.holds)
     changed = "confirmed" in form
-    return visit.page(
+    return web.page(
         "replay.html",
         409 if changed else 200,
         plan=plan,
@@ -72,11 +72,11 @@ async def _replay_matching(visit: Visit) -> Response:
     )
 
 
-async def replay(visit: Visit) -> Response:
-    if visit.form.get("which") == "matching":
-        return await _replay_matching(visit)
-    ticked = [value.partition(":") for value in visit.form.getlist("hold")]
+async def replay(web: PageRequest) -> Response:
+    if web.form.get("which") == "matching":
+        return await _replay_matching(web)
+    ticked = [value.partition(":") for value in web.form.getlist("hold")]
     if not ticked:
         raise NotDone("No hold was ticked, so none was replayed.")
     holds = [(unquote(request_id), number(attempt)) for attempt, _, request_id in ticked]
-    return await _start(visit, holds)
+    return await _start(web, holds)

@@ -2,21 +2,21 @@
 
 from starlette.responses import Response
 
-from tallygate_ops.console.visits import Visit, go_to
+from tallygate_ops.console.page_request import PageRequest, go_to
 from tallygate_ops.operators import refusals
 
 _ON_A_PAGE = 100
 
 
-async def show(visit: Visit) -> Response:
-    return visit.page(
+async def show(web: PageRequest) -> Response:
+    return web.page(
         "refusals.html",
-        refusals=await anext(refusals.stream_refusals(visit.ledger, page=_ON_A_PAGE), None) or [],
-        total=await refusals.count_refusals(visit.ledger),
+        refusals=await anext(refusals.stream_refusals(web.ledger, page=_ON_A_PAGE), None) or [],
+        total=await refusals.count_refusals(web.ledger),
     )
 
 
-async def dismiss(visit: Visit) -> Response:
-    places = [refusals.read_place(record) for record in visit.form.getlist("record")]
-    await refusals.dismiss(visit.ledger, places, visit.signature())
+async def dismiss(web: PageRequest) -> Response:
+    places = [refusals.read_place(record) for record in web.form.getlist("record")]
+    await refusals.dismiss(web.ledger, places, web.signature())
     return go_to("/refusals")

@@ -14,7 +14,7 @@ import orjson
 from tallygate import Request
 from tallygate_ops.evaluation.recording import Recording, Reply, Setup, read_recording
 from tallygate_ops.loopback_models import serve_on_loopback
-from tallygate_ops.operators.story import load_story
+from tallygate_ops.operators.history import load_history
 from tallygate_ops.operators.transcripts import load_transcripts
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
@@ -30,9 +30,11 @@ async def save_recording(
 ) -> None:
     tasks, replies = [], []
     for request_id in request_ids:
-        story = await load_story(ledger, request_id)
-        answers = [step.evidence.answers for step in story.steps if step.evidence and step.readings]
-        for transcript, pair in zip(await load_transcripts(ledger, story), answers, strict=True):
+        history = await load_history(ledger, request_id)
+        answers = [
+            step.evidence.answers for step in history.steps if step.evidence and step.readings
+        ]
+        for transcript, pair in zip(await load_transcripts(ledger, history), answers, strict=True):
             tasks.append(transcript.task)
             replies += [
                 Reply.of(transcript.task, 0, answer, exchange.calls)

@@ -13,11 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tallygate import Accepted, Client, Event, read_event
 from tallygate_ops.demo.recording import save_recording
-from tallygate_ops.event_topics import event_extents, read_records
+from tallygate_ops.event_topics import event_offsets, read_records
 from tallygate_ops.operators.acting import Signature
+from tallygate_ops.operators.history import Reading, load_history
 from tallygate_ops.operators.printable import one_line
 from tallygate_ops.operators.replay import replay
-from tallygate_ops.operators.story import Reading, load_story
 from tallygate_ops.own_worker import last_words
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
@@ -91,7 +91,7 @@ class Scenes:
 
     async def _show(self, event: Event) -> None:
         self._shown.append(event)
-        step = (await load_story(self._ledger, event.request_id or "")).steps[-1]
+        step = (await load_history(self._ledger, event.request_id or "")).steps[-1]
         for number, (row_id, description, amount, unit) in enumerate(step.rows):
             _line("" if number else "rows", f"{row_id:<11}{amount:>8} {unit}  {description}")
         for reading in step.readings:
@@ -147,7 +147,7 @@ class Scenes:
         async def take(records: list[ConsumerRecord]) -> None:
             events.extend(read_event(record.value) for record in records)
 
-        await read_records(self._config.kafka, await event_extents(self._config.kafka), take)
+        await read_records(self._config.kafka, await event_offsets(self._config.kafka), take)
         return events
 
     async def _count_events(self) -> None:

@@ -8,12 +8,12 @@ import anyio
 
 from tallygate_ops.evaluation.recording import Recording, Reply, digest
 from tallygate_ops.operators.printable import one_line
-from tallygate_worker.breaker import Postponed
+from tallygate_worker.config.models import Model
 from tallygate_worker.errors import Stopped
-from tallygate_worker.health import Health
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.calls import Call
-from tallygate_worker.models.settings import Model
+from tallygate_worker.outages import Postponed
+from tallygate_worker.telemetry.health import Health
 
 _SILENCE_S = 60
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tallygate.amounts import canonical_unit
 from tallygate_ops.evaluation.trials import Trial, open_policy
-from tallygate_ops.operators.story import Reading, read_answer
+from tallygate_ops.operators.history import Reading, read_answer
 from tallygate_worker.gate.checks import Evidence, decide, derive
 from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.verdicts import Accept, Verdict

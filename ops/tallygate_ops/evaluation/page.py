@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tallygate_ops.evaluation.report import Report
 from tallygate_ops.evaluation.scoring import Rounds
-from tallygate_ops.operators.story import marks
+from tallygate_ops.operators.history import marks
 from tallygate_ops.page_templates import page_templates
 
 _MOST_SHOWN = 100

@@ -17,12 +17,12 @@ from pydantic import BaseModel, PositiveInt, TypeAdapter, ValidationError
 
 from tallygate import exact_json
 from tallygate.faults import describe
+from tallygate_worker.config.models import Model
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.claims import Answer, read_claim
 from tallygate_worker.gate.verdicts import Hold
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.prompt import Prompt
-from tallygate_worker.models.settings import Model
 
 
 def digest(text: str) -> str:

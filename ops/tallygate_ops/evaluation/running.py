@@ -17,10 +17,10 @@ from tallygate_ops.evaluation.report import Report
 from tallygate_ops.evaluation.scoring import judge_all, score
 from tallygate_ops.evaluation.trials import Trial
 from tallygate_ops.operators.printable import one_line
+from tallygate_worker.config.models import Model
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.models.prompt import Prompt
-from tallygate_worker.models.settings import Model
 
 
 @dataclass(frozen=True, slots=True)

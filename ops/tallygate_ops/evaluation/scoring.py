@@ -19,9 +19,9 @@ from tallygate_ops.evaluation.report import (
     Share,
 )
 from tallygate_ops.evaluation.trials import Trial
+from tallygate_worker.config.models import Model
 from tallygate_worker.gate.verdicts import Accept, Hold
 from tallygate_worker.models.calls import cost
-from tallygate_worker.models.settings import Model
 
 Rounds = list[Judged]
 """One case, judged once for each round."""

@@ -8,8 +8,8 @@ import asyncpg
 from tallygate_ops.loading.faults import MOST_SHOWN, NotLoaded, quote
 from tallygate_ops.loading.rows import Row
 from tallygate_worker.gate import documents
+from tallygate_worker.ledger.connections import FAILURES, Connection
 from tallygate_worker.ledger.database import Ledger, PostgresFailed
-from tallygate_worker.postgres import FAILURES, Connection
 
 _LIMITS = {
     "rows": documents.MAX_ROWS,

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from tallygate import exact_json
-from tallygate.config_file import same_name
+from tallygate._io.config_file import same_name
 from tallygate_ops.operators.acting import NotDone
 from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.transactions import snapshot
@@ -80,7 +80,7 @@ async def policies_in_force(ledger: Ledger, name: str) -> list[RunningPolicy]:
 
 
 @dataclass(slots=True)
-class Stint:
+class PolicyVersion:
     """A stretch of time in which workers ran one version of a policy."""
 
     policy: str
@@ -107,13 +107,13 @@ def _changes(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
             yield key
 
 
-async def policy_history(ledger: Ledger) -> list[Stint]:
+async def policy_history(ledger: Ledger) -> list[PolicyVersion]:
     """By policy, and then oldest first."""
     async with snapshot(ledger) as moment:
         runs, in_force = await moment.fetch("policy_runs"), await moment.fetch("runs_in_force")
-    history: dict[str, list[Stint]] = {}
+    history: dict[str, list[PolicyVersion]] = {}
     contents: dict[str, dict[str, Any]] = {}
-    latest: dict[tuple[str, str], Stint] = {}
+    latest: dict[tuple[str, str], PolicyVersion] = {}
     for since, until, policies in runs:
         for name, version in orjson.loads(policies).items():
             stints, stint = history.setdefault(name, []), latest.get((name, version))
@@ -125,7 +125,7 @@ async def policy_history(ledger: Ledger) -> list[Stint]:
             now = contents[version]
             changed = list(_changes(contents[stints[-1].pipeline_version], now)) if stints else []
             rules = now["policy"] | {"source_query": now["source_query"]}
-            stints.append(Stint(name, version, since, until, changed, rules))
+            stints.append(PolicyVersion(name, version, since, until, changed, rules))
             latest[name, version] = stints[-1]
     running = Counter(each for run in in_force for each in orjson.loads(run["policies"]).items())
     for key, workers in running.items():

@@ -7,19 +7,19 @@ from typing import Any
 
 from tallygate import Accepted, Held, Rejected, Request
 from tallygate_ops.operators.acting import Action, NotDone, Signature, record
+from tallygate_ops.operators.history import RequestHistory, load_history
 from tallygate_ops.operators.policies import RunningPolicy, policies_in_force
-from tallygate_ops.operators.story import Story, load_story
 from tallygate_ops.operators.transactions import transaction
-from tallygate_ops.operators.weighing import (
+from tallygate_worker.config import Addresses
+from tallygate_worker.gate.approval import (
     OVERRIDABLE,
+    ApprovalCheck,
     Choice,
-    Weighing,
+    check_under_all,
     decided_by,
     rejected_by,
     undecided,
-    weigh_under_all,
 )
-from tallygate_worker.config import Addresses
 from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.documents import Document
 from tallygate_worker.gate.verdicts import Accept
@@ -31,7 +31,7 @@ from tallygate_worker.ledger.decisions import (
     rejection_of,
     write_decisions,
 )
-from tallygate_worker.sources import ReadFailed, SourceReader
+from tallygate_worker.sources.reader import ReadFailed, SourceReader
 
 
 class Stale(NotDone):
@@ -39,8 +39,8 @@ class Stale(NotDone):
 
 
 class RuleBroken(NotDone):
-    def __init__(self, weighing: Weighing) -> None:
-        self.obstacles = weighing.obstacles
+    def __init__(self, checked: ApprovalCheck) -> None:
+        self.obstacles = checked.obstacles
         causes = " ".join(f"{hold.reason}: {hold.detail}" for hold in self.obstacles)
         super().__init__(f"Not approved. {causes}")
 
@@ -57,22 +57,24 @@ class Approval:
     """Earlier proposals of something else."""
 
 
-def open_hold(story: Story, attempt: int | None) -> Held:
+def open_hold(history: RequestHistory, attempt: int | None) -> Held:
     """Raises `Stale` unless the request is held, at `attempt` if that is given."""
-    if story.state != "held":
-        raise Stale(f"{story.request_id} is not held: it {story.standing()}. Nothing was changed.")
-    if attempt not in (None, story.attempt):
+    if history.state != "held":
         raise Stale(
-            f"{story.request_id} is now held at attempt {story.attempt}, not {attempt}. "
+            f"{history.request_id} is not held: it {history.standing()}. Nothing was changed."
+        )
+    if attempt not in (None, history.attempt):
+        raise Stale(
+            f"{history.request_id} is now held at attempt {history.attempt}, not {attempt}. "
             "Nothing was changed. Review that attempt first."
         )
-    event = story.steps[-1].event
+    event = history.steps[-1].event
     assert isinstance(event, Held)
     return event
 
 
 @dataclass(frozen=True, slots=True)
-class Grounds:
+class ApprovalInputs:
     """What an approval rests on: the workers' policies, and the rows as the attempt saw them."""
 
     request: Request
@@ -80,28 +82,30 @@ class Grounds:
     """An approval satisfies all of them, and is recorded under the first."""
     evidence: Evidence
 
-    def weigh(self, choice: Choice) -> Weighing:
+    def check_approval(self, choice: Choice) -> ApprovalCheck:
         policies = [each.policy for each in self.policies]
-        return weigh_under_all(self.request, policies, self.evidence, choice)
+        return check_under_all(self.request, policies, self.evidence, choice)
 
     @property
     def approvals(self) -> int:
         return max(each.policy.approvals for each in self.policies)
 
 
-async def load_grounds(ledger: Ledger, story: Story) -> Grounds:
+async def load_inputs(ledger: Ledger, history: RequestHistory) -> ApprovalInputs:
     """Raises `NotDone`."""
-    if story.request is None or story.judged is None or story.judged.evidence is None:
-        can = "Replay or reject it" if story.request else "Reject it, and send it under a new id"
-        raise NotDone(f"{story.request_id} was recovered without its evidence. {can}.")
-    policies = await policies_in_force(ledger, story.policy)
-    if not story.judged.rows:
+    if history.request is None or history.judged is None or history.judged.evidence is None:
+        can = "Replay or reject it" if history.request else "Reject it, and send it under a new id"
+        raise NotDone(f"{history.request_id} was recovered without its evidence. {can}.")
+    policies = await policies_in_force(ledger, history.policy)
+    if not history.judged.rows:
         raise NotDone(
-            f"{story.request_id} was held before any rows were read, so there are none to approve. "
+            f"{history.request_id} was held before any rows were read, so there are none to approve. "
             "Mend the cause and replay, or reject it."
         )
-    spent = story.spent if policies[0].policy.rows == "once" else {}
-    return Grounds(story.request, policies, Evidence(story.judged.evidence.document, spent=spent))
+    spent = history.spent if policies[0].policy.rows == "once" else {}
+    return ApprovalInputs(
+        history.request, policies, Evidence(history.judged.evidence.document, spent=spent)
+    )
 
 
 def proposals(actions: Iterable[Action], attempt: int) -> list[Action]:
@@ -151,8 +155,8 @@ async def _locked(ledger: Ledger, held: Held, *, same_rows: bool) -> AsyncIterat
 
 
 async def _overtaken(ledger: Ledger, request_id: str) -> Stale:
-    story = await load_story(ledger, request_id)
-    return Stale(f"Someone else acted first: {request_id} {story.standing()}.")
+    history = await load_history(ledger, request_id)
+    return Stale(f"Someone else acted first: {request_id} {history.standing()}.")
 
 
 async def _close(locked: Ledger, decision: Decision) -> None:
@@ -181,34 +185,34 @@ async def approve(
     by.require_note("to approve")
     if never := [reason for reason in choice.overrides if reason not in OVERRIDABLE]:
         raise NotDone(f"{never[0]} cannot be overridden. These can: {', '.join(OVERRIDABLE)}.")
-    story = await load_story(ledger, request_id)
-    held = open_hold(story, attempt)
+    history = await load_history(ledger, request_id)
+    held = open_hold(history, attempt)
     if attempt is None and held.attempt > 1:
         raise NotDone(
             f"{request_id} has had {held.attempt} attempts. Review the last, and name it with "
             f"--attempt {held.attempt}."
         )
-    grounds = await load_grounds(ledger, story)
-    request, evidence, recorded_under = grounds.request, grounds.evidence, grounds.policies[0]
-    for running in grounds.policies:
-        if await _read_source(config, running, story.document_id) != evidence.document:
+    inputs = await load_inputs(ledger, history)
+    request, evidence, recorded_under = inputs.request, inputs.evidence, inputs.policies[0]
+    for running in inputs.policies:
+        if await _read_source(config, running, history.document_id) != evidence.document:
             raise _source_changed(held)
-    weighing = grounds.weigh(choice)
-    if weighing.obstacles or (total := weighing.total) is None:
-        raise RuleBroken(weighing)
+    checked = inputs.check_approval(choice)
+    if checked.obstacles or (total := checked.total) is None:
+        raise RuleBroken(checked)
 
     approved: dict[str, Any] = {
         "value": total.value,
         "rows": total.rows,
         "minus_rows": total.minus_rows,
-        "overrides": weighing.overridden,
+        "overrides": checked.overridden,
     }
     async with _locked(ledger, held, same_rows=True) as locked:
-        if await policies_in_force(locked, story.policy) != grounds.policies:
-            raise NotDone(f"Not approved: the policy {story.policy} has just changed. Try again.")
+        if await policies_in_force(locked, history.policy) != inputs.policies:
+            raise NotDone(f"Not approved: the policy {history.policy} has just changed. Try again.")
         actions = [Action.stored(row) for row in await locked.fetch("story_actions", request_id)]
         operators = [*seconded(actions, by.operator, held.attempt, approved), by.operator]
-        if len(operators) < grounds.approvals:
+        if len(operators) < inputs.approvals:
             earlier = proposals(actions, held.attempt)
             repeated = any((p.operator, p.details) == (by.operator, approved) for p in earlier)
             if not repeated:
@@ -217,7 +221,7 @@ async def approve(
             differing = [each for each in earlier if each.details != approved]
             return Approval(total, request.unit, None, repeated, differing)
         event = event_for(
-            Attempt(request, story.request_hash, story.traceparent, held.attempt),
+            Attempt(request, history.request_hash, history.traceparent, held.attempt),
             total,
             prefix=config.kafka.topic_prefix,
             pipeline_version=recorded_under.version,
@@ -225,7 +229,7 @@ async def approve(
             decided_by=decided_by(operators),
         )
         assert isinstance(event, Accepted)
-        await _close(locked, Decision(event, story.traceparent, evidence, recorded_under.policy))
+        await _close(locked, Decision(event, history.traceparent, evidence, recorded_under.policy))
         await record(locked, by, "approve", request_id, held.attempt, **approved)
     return Approval(total, request.unit, event)
 
@@ -238,42 +242,42 @@ async def reject(
     A replay must be named by its `attempt`, since the operator may mean the hold that it was.
     """
     by.require_note("to reject")
-    story = await load_story(ledger, request_id)
-    if story.state == "pending" and story.attempt == (attempt or 1):
-        return await reject_waiting(config, ledger, story, by, attempt=story.attempt)
-    if story.state == "pending" and attempt is None:
+    history = await load_history(ledger, request_id)
+    if history.state == "pending" and history.attempt == (attempt or 1):
+        return await reject_waiting(config, ledger, history, by, attempt=history.attempt)
+    if history.state == "pending" and attempt is None:
         raise Stale(
-            f"{request_id} is not held: it {story.standing()}. Nothing was changed. To reject it "
-            f"all the same, add --attempt {story.attempt}."
+            f"{request_id} is not held: it {history.standing()}. Nothing was changed. To reject it "
+            f"all the same, add --attempt {history.attempt}."
         )
-    held = open_hold(story, attempt)
+    held = open_hold(history, attempt)
     # The note stays in the ledger: it may mention the customer, and events are never erased.
     detail = rejected_by(by.operator) + held.detail
     event = rejection_of(held, prefix=config.kafka.topic_prefix, detail=detail)
     async with _locked(ledger, held, same_rows=False) as locked:
-        await _close(locked, Decision(event, story.traceparent, Evidence(Document()), None))
+        await _close(locked, Decision(event, history.traceparent, Evidence(Document()), None))
         await record(locked, by, "reject", request_id, held.attempt)
     return event
 
 
 async def reject_waiting(
-    config: Addresses, ledger: Ledger, story: Story, by: Signature, *, attempt: int
+    config: Addresses, ledger: Ledger, history: RequestHistory, by: Signature, *, attempt: int
 ) -> Rejected:
     """A worker may be deciding it. Both close the same attempt, so exactly one of them does."""
     by.require_note("to reject")
-    if story.request is None:
-        raise NotDone(f"{story.request_id} was recovered without its text. Send it again first.")
+    if history.request is None:
+        raise NotDone(f"{history.request_id} was recovered without its text. Send it again first.")
     event = event_for(
-        Attempt(story.request, story.request_hash, story.traceparent, attempt),
+        Attempt(history.request, history.request_hash, history.traceparent, attempt),
         undecided(by.operator),
         prefix=config.kafka.topic_prefix,
         pipeline_version="",
         final=True,
     )
     assert isinstance(event, Rejected)
-    decision = Decision(event, story.traceparent, Evidence(Document()), None)
+    decision = Decision(event, history.traceparent, Evidence(Document()), None)
     async with transaction(ledger) as together:
         if await write_decisions(together, [decision]) == [True]:
-            await record(together, by, "reject", story.request_id, attempt)
+            await record(together, by, "reject", history.request_id, attempt)
             return event
-    raise await _overtaken(ledger, story.request_id)
+    raise await _overtaken(ledger, history.request_id)

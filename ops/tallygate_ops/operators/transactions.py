@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
+from tallygate_worker.ledger.connections import FAILURES, Connection
 from tallygate_worker.ledger.database import Ledger, PostgresFailed
-from tallygate_worker.postgres import FAILURES, Connection
 
 
 class _Pinned(Ledger):

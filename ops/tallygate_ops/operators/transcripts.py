@@ -7,7 +7,7 @@ import orjson
 
 from tallygate import exact_json
 from tallygate_ops.operators.damage import decoding
-from tallygate_ops.operators.story import Story
+from tallygate_ops.operators.history import RequestHistory
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.models.calls import Call
@@ -31,26 +31,26 @@ class Transcript:
     exchanges: list[Exchange]
 
 
-async def load_transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
+async def load_transcripts(ledger: Ledger, history: RequestHistory) -> list[Transcript]:
     """One for each attempt that reached the models. Prompts are rendered again, not stored."""
-    with decoding(f"a reply or the pipeline of {story.request_id}"):
-        return await _transcripts(ledger, story)
+    with decoding(f"a reply or the pipeline of {history.request_id}"):
+        return await _transcripts(ledger, history)
 
 
-async def _transcripts(ledger: Ledger, story: Story) -> list[Transcript]:
+async def _transcripts(ledger: Ledger, history: RequestHistory) -> list[Transcript]:
     calls: dict[tuple[int, str], list[Call]] = {}
-    for attempt, model, stored in await ledger.fetch("story_calls", story.request_id):
+    for attempt, model, stored in await ledger.fetch("story_calls", history.request_id):
         calls.setdefault((attempt, model), []).extend(Call(**c) for c in orjson.loads(stored))
 
     transcripts = []
-    for step in story.steps:
-        if story.request is None or not step.readings:
+    for step in history.steps:
+        if history.request is None or not step.readings:
             continue
         attempt = step.event.attempt
         contents = exact_json.loads(await ledger.value("pipeline", step.event.pipeline_version))
         prompt = Prompt(**contents["prompt"])
         policy = Policy.stored(contents["policy"])
-        task = Task.of(policy.complete(story.request), policy.instructions, step.rows)
+        task = Task.of(policy.complete(history.request), policy.instructions, step.rows)
         exchanges = [
             Exchange(model["name"], model, calls.get((attempt, model["name"]), []))
             for model in contents["models"]

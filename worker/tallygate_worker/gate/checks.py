@@ -119,7 +119,7 @@ def decide(request: Request, policy: Policy, evidence: Evidence) -> Verdict:
 
     rows = evidence.document.rows
     first, second = stands = [
-        _Stand(answer.model, answer.claim, select(answer.claim, rows))
+        ModelClaim(answer.model, answer.claim, select(answer.claim, rows))
         for answer in evidence.answers
         if answer.claim
     ]
@@ -148,7 +148,7 @@ def decide(request: Request, policy: Policy, evidence: Evidence) -> Verdict:
 
 
 @dataclass(slots=True)
-class _Stand:
+class ModelClaim:
     model: str
     claim: Claim
     selection: Selection
@@ -171,7 +171,7 @@ def _unit_for_detail(claim: Claim, rows: list[Row]) -> str:
     return unit if unit in MINOR_UNITS or any(unit == row[3] for row in rows) else "(another unit)"
 
 
-def _summary(stand: _Stand, rows: list[Row]) -> str:
+def _summary(stand: ModelClaim, rows: list[Row]) -> str:
     claim, selection = stand.claim, stand.selection
     text = f"{stand.model} claimed {claim['value']} {_unit_for_detail(claim, rows)} from rows "
     text += listed([rows[position][0] for position in selection.rows])
@@ -180,7 +180,7 @@ def _summary(stand: _Stand, rows: list[Row]) -> str:
     return text
 
 
-def _disagreement(first: _Stand, second: _Stand, rows: list[Row]) -> Hold | None:
+def _disagreement(first: ModelClaim, second: ModelClaim, rows: list[Row]) -> Hold | None:
     one, other = first.claim, second.claim
     if Decimal(one["value"]) != Decimal(other["value"]):
         matter = "value"
@@ -198,7 +198,7 @@ def _disagreement(first: _Stand, second: _Stand, rows: list[Row]) -> Hold | None
     )
 
 
-def _doubt(stands: list[_Stand], policy: Policy) -> Hold | None:
+def _doubt(stands: list[ModelClaim], policy: Policy) -> Hold | None:
     for stand in stands:
         confidence = stand.claim["confidence"]
         if CONFIDENCES.index(confidence) < CONFIDENCES.index(policy.min_confidence):
@@ -234,7 +234,7 @@ def counted_in_another_unit(request: Request, counted: list[Row]) -> Hold | None
     return None
 
 
-def _misquoted(stands: list[_Stand]) -> Hold | None:
+def _misquoted(stands: list[ModelClaim]) -> Hold | None:
     for stand in stands:
         if stand.selection.faults:
             return Hold("invalid_rows", f"{stand.model} {stand.selection.faults[0]}.")

@@ -14,10 +14,10 @@ from typing import Any
 import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from tallygate import kafka_clients
+from tallygate._io import kafka_clients
 from tallygate._io.aiokafka_patches import PackedBatch, whole_batches
-from tallygate.kafka_settings import Kafka
-from tallygate_worker.kafka.records import SMALL_BYTES, kept_bytes, read_small, stream
+from tallygate._io.kafka_settings import Kafka
+from tallygate_worker.kafka.batches import SMALL_BYTES, kept_bytes, read_small, stream
 
 _POLL_BYTES = 2 * SMALL_BYTES
 # The stream holds the event loop for a slice, and then leaves it to all other work for a rest.

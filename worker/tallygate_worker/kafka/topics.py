@@ -8,8 +8,8 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
-from tallygate import kafka_clients
-from tallygate.kafka_settings import Kafka
+from tallygate._io import kafka_clients
+from tallygate._io.kafka_settings import Kafka
 from tallygate.topics import Topics
 from tallygate_worker.errors import NotReady
 

@@ -10,8 +10,8 @@ from tallygate_worker.backoff import backoff
 from tallygate_worker.batching import MemberAtFault
 from tallygate_worker.config import Postgres
 from tallygate_worker.errors import Stopped
-from tallygate_worker.health import Health
-from tallygate_worker.postgres import FAILURES, Connections, cause_of
+from tallygate_worker.ledger.connections import FAILURES, Connections, cause_of
+from tallygate_worker.telemetry.health import Health
 
 # A silent connection is given up well within a claim's lease. Each retry gets twice as long, so a
 # slow server is not asked for ever for what it cannot do in time.

@@ -9,7 +9,7 @@ from typing import NoReturn
 import anyio
 
 from tallygate_worker.ledger.database import WORKER_APPLICATION, Ledger
-from tallygate_worker.logs import log
+from tallygate_worker.telemetry.logs import log
 
 _STOPPED_FOR_S = 5
 _LOOK_EVERY_S = 2

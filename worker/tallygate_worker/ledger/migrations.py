@@ -2,8 +2,8 @@
 
 import tallygate_sql
 from tallygate_worker.errors import NotReady
+from tallygate_worker.ledger.connections import FAILURES
 from tallygate_worker.ledger.database import Ledger, PostgresFailed
-from tallygate_worker.postgres import FAILURES
 
 
 def _refuse_a_newer_ledger(ledger: Ledger, applied: list[int]) -> None:

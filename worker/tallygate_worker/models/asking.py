@@ -6,16 +6,16 @@ from dataclasses import asdict
 
 from tallygate import exact_json
 from tallygate.events import HoldReason
-from tallygate_worker import metrics
-from tallygate_worker.breaker import Breaker, Outage
+from tallygate_worker.config.models import Model
 from tallygate_worker.gate.claims import SCHEMA, Answer, MalformedClaim, read_claim
 from tallygate_worker.gate.verdicts import Hold
-from tallygate_worker.health import Health
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.endpoint import Endpoint
 from tallygate_worker.models.prompt import CANARY, Prompt
 from tallygate_worker.models.providers.wire import Completion, Failure, Turn
-from tallygate_worker.models.settings import Model
+from tallygate_worker.outages import Breaker, Outage
+from tallygate_worker.telemetry import metrics
+from tallygate_worker.telemetry.health import Health
 
 _PATIENCE_S = 3
 _Complete = Callable[[Sequence[Turn], str, list[Call]], Awaitable[Completion | Failure]]

@@ -8,14 +8,14 @@ from typing import Self
 
 import httpx
 
-from tallygate_worker import metrics
+from tallygate_worker.config.models import Model
 from tallygate_worker.gate.claims import SCHEMA
-from tallygate_worker.logs import log
 from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.models.providers import adapter_for
 from tallygate_worker.models.providers.wire import Completion, Failure
-from tallygate_worker.models.settings import Model
 from tallygate_worker.models.transport import MAX_REPLY_BYTES, Transport, Unanswered, Whole
+from tallygate_worker.telemetry import metrics
+from tallygate_worker.telemetry.logs import log
 
 _KEPT_OF_A_FAILURE = 4096
 

@@ -6,14 +6,14 @@ from itertools import count
 
 import anyio
 
-from tallygate_worker import metrics
 from tallygate_worker.backoff import backoff
-from tallygate_worker.breaker import LONGEST_RETRY_AFTER_S, Breaker, Postponed
+from tallygate_worker.config.models import Model
 from tallygate_worker.models.calls import Call, Caller
 from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.models.providers.wire import Completion, Failure, Turn
-from tallygate_worker.models.settings import Model
 from tallygate_worker.models.throttle import LONGEST_STOP_S, Pace, Slots
+from tallygate_worker.outages import LONGEST_RETRY_AFTER_S, Breaker, Postponed
+from tallygate_worker.telemetry import metrics
 
 # A round is three tries, or one for a 4xx, and then a canary. Two rounds with no outage put a
 # failure between two passing canaries. While other requests fail and then succeed, the endpoint is

@@ -16,9 +16,9 @@ import httpx
 from aiohttp import http
 from yarl import URL
 
+from tallygate_worker.config.models import Model
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.models.providers.wire import Failure
-from tallygate_worker.models.settings import Model
 
 MAX_REPLY_BYTES = 1024 * 1024
 _CONNECT_TIMEOUT_S = 10

@@ -5,14 +5,14 @@ from typing import Any
 
 from speed.peers.job import CONCURRENCY, Judge
 from tallygate.requests import read_request
+from tallygate_worker.config.models import Model
 from tallygate_worker.gate import checks
 from tallygate_worker.gate.documents import check_document
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.health import Health
 from tallygate_worker.ledger.decisions import Attempt, event_for
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.prompt import Task, default_prompt
-from tallygate_worker.models.settings import Model
+from tallygate_worker.telemetry.health import Health
 
 _breakers: list[asyncio.Task[Any]] = []
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers.anthropic import Anthropic
 from tallygate_worker.models.providers.chat import Chat
 from tallygate_worker.models.providers.gemini import Gemini
 from tallygate_worker.models.providers.ollama import Ollama
 from tallygate_worker.models.providers.openai import OpenAI
 from tallygate_worker.models.providers.wire import Adapter, Turn
-from tallygate_worker.models.settings import Model
 
 __all__ = ["adapter_for"]
 

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 import orjson
 
 from tallygate import exact_json
+from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers.failures import garbled, understand_error
 from tallygate_worker.models.providers.fields import code, string, tables
 from tallygate_worker.models.providers.wire import Completion, Failure, Turn
-from tallygate_worker.models.settings import Model
 
 Ending = Literal["complete", "truncated", "refused"]
 

@@ -1,0 +1,1 @@
+"""Rebuild a ledger from the topics after a disaster."""

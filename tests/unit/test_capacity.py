@@ -1,0 +1,46 @@
+"""A worker reads ahead only as far as its recent pace warrants."""
+
+import pytest
+
+from tallygate_worker.judging.capacity import Capacity
+
+
+class Clock:
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+def after(per_second, count, most=100):
+    clock = Clock()
+    room = Capacity(most, clock)
+    for _ in range(count):
+        room.enter()
+        room.leave()
+        clock.now += 1 / per_second
+    return room, clock
+
+
+@pytest.mark.parametrize(("per_second", "free"), [(1, 100), (100, 124), (5000, 199)])
+def test_the_room_grows_with_the_pace_to_nearly_twice(per_second, free):
+    room, _ = after(per_second, 1000)
+    assert room.free == free
+
+
+def test_the_extra_room_is_gone_soon_after_the_models_stall():
+    room, clock = after(5000, 1000)
+    clock.now += 2
+    assert room.free == 100
+
+
+def test_one_at_a_time_stays_one_at_a_time():
+    assert after(5000, 1000, most=1)[0].free == 1
+
+
+def test_reserved_places_are_free_again_unless_entered():
+    room = Capacity(10)
+    with room.reserve(25) as places:
+        assert (places, room.free) == (10, 0)
+        room.enter()
+    assert room.free == 9

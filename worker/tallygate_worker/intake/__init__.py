@@ -1,0 +1,1 @@
+"""The first loop: from the request topic into the ledger."""

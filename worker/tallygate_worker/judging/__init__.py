@@ -1,0 +1,1 @@
+"""The second loop: from a request that waits in the ledger to its decision."""

@@ -1,0 +1,100 @@
+"""How many more requests a worker should take, and when."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_AHEAD_S = 0.25
+_GATHER_S = 0.05
+# Judging a request takes up to thirty times the bytes of its record.
+_RECORD_BYTES_FOR_EACH_PLACE = 24_000
+_LEAST_PLACES = 256
+
+
+class Capacity:
+    """There is room for the requests that the models are asked at once. So that none of those
+    places stands empty while Postgres is read and written, there is also room for as many as were
+    finished in the last quarter of a second or so, up to nearly as many again. With slow models
+    that is none, and a worker hoards nothing that another could judge.
+
+    There is no room while the requests' records fill their bytes, or while `closed` is true.
+    """
+
+    def __init__(
+        self,
+        max_in_flight: int,
+        clock: Callable[[], float] = time.monotonic,
+        closed: Callable[[], bool] = bool,
+    ) -> None:
+        self._clock = clock
+        self.closed = closed
+        self._free_bytes = _RECORD_BYTES_FOR_EACH_PLACE * max(max_in_flight, _LEAST_PLACES)
+        self.most = max_in_flight
+        self._taken = 0
+        self._recent = self._recent_at = 0.0
+        self._vacated = asyncio.Event()
+        self._gathered = asyncio.Event()
+        self._wanted = 0
+
+    def _finished_recently(self, now: float) -> float:
+        return self._recent * math.exp((self._recent_at - now) / _AHEAD_S)
+
+    @property
+    def free(self) -> int:
+        if self._free_bytes <= 0 or self.closed():
+            return 0
+        ahead = min(int(self._finished_recently(self._clock())), self.most - 1)
+        return max(0, self.most + ahead - self._taken)
+
+    @property
+    def bytes_to_take(self) -> int:
+        """Half of those that are free, since intake and the ledger's queue can both be taking."""
+        return max(1, self._free_bytes // 2)
+
+    def enter(self, size: int = 0) -> None:
+        self._taken += 1
+        self._free_bytes -= size
+
+    def leave(self, size: int = 0) -> None:
+        self._free_bytes += size
+        now = self._clock()
+        self._recent, self._recent_at = self._finished_recently(now) + 1, now
+        self._taken -= 1
+        self.announce()
+
+    @contextmanager
+    def reserve(self, most: int) -> Iterator[int]:
+        """Gives how many places it got. They are free again afterwards, unless entered."""
+        count = min(most, self.free)
+        self._taken += count
+        try:
+            yield count
+        finally:
+            self._taken -= count
+            if count:
+                self.announce()
+
+    def announce(self) -> None:
+        self._vacated.set()
+        if not self._gathered.is_set() and self.free >= self._wanted:
+            self._gathered.set()
+
+    async def wait_for_vacancy(self, timeout_s: float) -> None:
+        await _wait(self._vacated, timeout_s)
+
+    async def gather(self, most: int) -> None:
+        """Wait a moment for more room. Requests that start together share every statement on their
+        way; were each place filled at once, a busy worker would run statements for a few.
+        """
+        self._wanted = min(most, self.most // 2)
+        if self.free < self._wanted:
+            await _wait(self._gathered, _GATHER_S)
+
+
+async def _wait(event: asyncio.Event, timeout_s: float) -> None:
+    event.clear()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()

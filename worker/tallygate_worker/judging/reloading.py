@@ -1,0 +1,64 @@
+"""Take up edits to the policies and sources: on SIGHUP, and when the file changes."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from anyio.abc import TaskGroup
+
+from tallygate_worker.config import load_config
+from tallygate_worker.errors import BadConfig
+from tallygate_worker.judging.rules import Rules
+from tallygate_worker.telemetry import metrics
+from tallygate_worker.telemetry.health import Health
+from tallygate_worker.telemetry.logs import log
+from tallygate_worker.telemetry.series import start_at_zero
+
+_LOOK_EVERY_S = 1
+_RELOADED = ("policies", "sources")
+
+
+def _contents(path: Path | None) -> bytes | None:
+    """A pipe can be read only once, so it counts as no file."""
+    with suppress(OSError):
+        return path.read_bytes() if path and path.is_file() else None
+    return None
+
+
+async def follow_file(
+    path: Path | None, hangup: asyncio.Event, rules: Rules, tasks: TaskGroup, health: Health
+) -> NoReturn:
+    """Half of a file can be a valid and looser one, so it must look the same twice in a row."""
+    seen = _contents(path)
+    loaded = None  # It may have changed while the worker was starting.
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_EVERY_S):
+                await hangup.wait()
+        before, seen = seen, _contents(path)
+        if hangup.is_set() or (seen == before and seen != loaded):
+            hangup.clear()
+            loaded = seen
+            health.config_error = await _reload(path, rules, tasks)
+            metrics.CONFIG_ERROR.set(health.config_error is not None)
+
+
+async def _reload(path: Path | None, rules: Rules, tasks: TaskGroup) -> str | None:
+    """Gives why the file was not taken up."""
+    running = rules.current.config
+    try:
+        config = load_config(path)
+        config.require_judging()
+    except BadConfig as error:
+        log.error("the configuration does not load; nothing has changed", cause=str(error))
+        return str(error)
+    changed = [name for name, section in config if section != getattr(running, name)]
+    if later := [name for name in changed if name not in _RELOADED]:
+        log.warning("these sections change only at a restart", sections=later)
+    if now := {name: getattr(config, name) for name in changed if name in _RELOADED}:
+        await rules.adopt(running.model_copy(update=now), tasks)
+        start_at_zero(rules.current.config)
+        versions = {name: each.version for name, each in rules.current.pipelines.items()}
+        log.info("reloaded", policies=versions)
+    return None

@@ -1,0 +1,1 @@
+"""The third loop: from the ledger's outbox to the event topics, exactly once."""

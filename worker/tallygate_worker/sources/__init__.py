@@ -1,0 +1,1 @@
+"""Reading documents from the user's tables."""
