@@ -10,10 +10,10 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from tallygate import Accepted, Held, Refused, Rejected, Request, Topics
+from tallygate._io.trace_context import TRACEPARENT
 from tallygate.amounts import FIXED_POINT, MAX_DIGITS
 from tallygate.events import SCHEMA_VERSION, UTC_TIME, HoldReason, RefusalReason
 from tallygate.requests import MAX_RECORD_BYTES
-from tallygate.trace_context import TRACEPARENT
 
 Schema = dict[str, Any]
 FOLDER = Path(__file__).parent

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallygate._io.kafka_settings import Kafka
-    from tallygate.client import Client
-    from tallygate.consumer import consume
+    from tallygate.client.client import Client
+    from tallygate.client.receipts import Receipt
+    from tallygate.consumer.consumer import consume
     from tallygate.errors import HandlerFailed, NoOutcome, Unavailable, UnreadableEvent
     from tallygate.events import Accepted, Event, Held, Refused, Rejected, read_event
-    from tallygate.receipts import Receipt
     from tallygate.requests import InvalidRequest, Limit, Rate, Request, read_request
     from tallygate.topics import Topics
 
@@ -43,9 +43,9 @@ _MODULES = (
     "_io.kafka_settings",
     "requests",
     "events",
-    "receipts",
-    "client",
-    "consumer",
+    "client.receipts",
+    "client.client",
+    "consumer.consumer",
 )
 
 if not TYPE_CHECKING:

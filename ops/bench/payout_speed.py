@@ -22,7 +22,7 @@ from conftest import running_services
 from harness.accepts import accepted, publish
 from harness.deployment import TALLYGATE, Deployment
 from harness.payouts import group_offsets
-from tallygate.outgoing import check
+from tallygate.client.sending import check
 
 
 def request(number):

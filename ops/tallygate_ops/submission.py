@@ -9,7 +9,7 @@ from itertools import islice
 from typing import IO, BinaryIO
 
 from tallygate import Client, Event, InvalidRequest, NoOutcome
-from tallygate.outgoing import Outgoing, check
+from tallygate.client.sending import CheckedRequest, check
 from tallygate_ops.request_files import Entry, NotJson, entries
 from tallygate_worker.errors import Stopped
 
@@ -29,7 +29,7 @@ class Checked:
         self._chunk: list[tuple[str, str, bytes]] = []
         self._chunk_bytes = 0
 
-    def add(self, request: Outgoing) -> None:
+    def add(self, request: CheckedRequest) -> None:
         self.count += 1
         self._chunk.append(request[:])
         self._chunk_bytes += len(request.record)
@@ -37,11 +37,11 @@ class Checked:
             self._sizes.append(self._file.write(marshal.dumps(self._chunk)))
             self._chunk, self._chunk_bytes = [], 0
 
-    def chunks(self) -> Iterator[list[Outgoing]]:
+    def chunks(self) -> Iterator[list[CheckedRequest]]:
         self._file.seek(0)
         for size in self._sizes:
-            yield list(map(Outgoing._make, marshal.loads(self._file.read(size))))
-        yield list(map(Outgoing._make, self._chunk))
+            yield list(map(CheckedRequest._make, marshal.loads(self._file.read(size))))
+        yield list(map(CheckedRequest._make, self._chunk))
 
 
 def _fault(entry: Entry, error: InvalidRequest) -> str:

@@ -14,11 +14,11 @@ from jsonschema import Draft7Validator
 from opentelemetry import trace
 
 import tallygate
+import tallygate.client.outcomes
 from harness.accepts import accepted, publish
 from harness.deployment import Deployment, eventually
 from harness.schemas import FOLDER, validator
-from tallygate import watching
-from tallygate.outgoing import check
+from tallygate.client.sending import check
 from tallygate_ops import submission
 
 pytestmark = pytest.mark.xdist_group("producing")
@@ -37,7 +37,7 @@ def running(services, tmp_path_factory):
 @pytest.fixture
 def eager(monkeypatch):
     """Search the past without the usual second of patience."""
-    monkeypatch.setattr(watching, "_LEAST_PATIENCE_S", 0)
+    monkeypatch.setattr(tallygate.client.outcomes, "_LEAST_PATIENCE_S", 0)
 
 
 def with_client(deployment, job):
@@ -85,8 +85,8 @@ def test_many_outcomes_come_in_the_order_of_their_receipts(running):
 
 
 def test_new_requests_do_not_search_the_past_however_late_they_are_awaited(running, monkeypatch):
-    monkeypatch.setattr(watching, "_LEAST_PATIENCE_S", 1000)
-    monkeypatch.setattr(watching, "Search", None)
+    monkeypatch.setattr(tallygate.client.outcomes, "_LEAST_PATIENCE_S", 1000)
+    monkeypatch.setattr(tallygate.client.outcomes, "Search", None)
     first, *others = running.requests(20)
 
     async def job(client):
@@ -159,7 +159,7 @@ def test_a_final_wait_outlasts_a_hold(deployment):
 
 
 def test_an_event_on_a_partition_added_meanwhile_is_found(deployment, monkeypatch):
-    monkeypatch.setattr(watching, "_METADATA_AGE_MS", 100)
+    monkeypatch.setattr(tallygate.client.outcomes, "_METADATA_AGE_MS", 100)
     request = deployment.request(rows=None)
 
     def close_it_on_a_new_partition():

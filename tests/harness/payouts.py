@@ -10,7 +10,7 @@ import confluent_kafka
 from confluent_kafka.admin import AdminClient
 
 from harness.deployment import eventually
-from tallygate.consumer import group_id
+from tallygate.consumer.consumer import group_id
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 

@@ -1,1 +1,1 @@
-"""How the clients reach Kafka. Nothing here is for applications to import."""
+"""How the client, the consumer and the worker reach Kafka and Postgres. Not for applications."""

@@ -47,8 +47,8 @@ async def _end_tasks(client: Any) -> None:
         await asyncio.wait(running, timeout=0.05)
 
 
-def _is_the_librarys(error: BaseException) -> bool:
-    """aiokafka asserts where it has failed, and passes on the cancellation of its own tasks."""
+def _is_library_fault(error: BaseException) -> bool:
+    """aiokafka can fail with an `AssertionError`, or with the cancellation of its own tasks."""
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
         return task is not None and not task.cancelling()
@@ -60,7 +60,8 @@ async def _start(client: Any, settings: Kafka) -> None:
     try:
         await client.start()
     except KafkaConnectionError:
-        # It does not say whether the address, the certificate or the password was wrong.
+        # The error hides whether the address, the certificate or the password was wrong. A single
+        # connection raises the cause.
         options = settings.client_options()
         host, port, _ = get_ip_port_afi(options.pop("bootstrap_servers")[0])
         try:
@@ -80,7 +81,7 @@ async def _running(
         aiokafka_patches.require_private_names(client)
         yield client
     except (Exception, asyncio.CancelledError) as error:
-        if _is_the_librarys(error):
+        if _is_library_fault(error):
             raise KafkaError(f"the client broke down with {type(error).__name__}") from error
         raise
     finally:

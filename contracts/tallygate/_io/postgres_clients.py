@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import asyncpg
 
-import tallygate_sql
-
 if TYPE_CHECKING:
     Connection = asyncpg.Connection[asyncpg.Record]
 else:
@@ -16,7 +14,13 @@ FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Inte
 """All that a call to Postgres can raise when the server is down or refuses it."""
 
 _CONNECT_TIMEOUT_S = 5
-_QUERIES = tallygate_sql.queries("")
+# Sets each name in $2 to its value in $3 and gives a row, but only if the server's process is $1.
+# A pooler such as PgBouncer makes up the process id that it announces, so behind one it is not.
+_SET_UP_SESSION = """
+select array(select set_config(name, value, false)
+             from unnest($2::text[], $3::text[]) as setting (name, value))
+where pg_backend_pid() = $1::bigint
+"""
 
 
 class BadDsn(ValueError):
@@ -46,21 +50,14 @@ class Connector:
                 return connection
             connection.terminate()
             self.pooled = True
-        # A pooler such as PgBouncer makes up the process id that it announces. Behind one, a named
-        # statement could turn out to be another client's, so none is kept.
+        # Behind a pooler, a named statement could be another client's, so none is kept.
         return await self._connect(statement_cache_size=0)
 
     async def _set_up(self, connection: Connection) -> bool:
         """Gives whether the connection is direct."""
-        statement = await connection.prepare(
-            _QUERIES["set_up_session"], name="", timeout=_CONNECT_TIMEOUT_S
-        )
-        settings = list(self._session), list(self._session.values())
-        return bool(
-            await statement.fetch(
-                connection.get_server_pid(), *settings, timeout=_CONNECT_TIMEOUT_S
-            )
-        )
+        statement = await connection.prepare(_SET_UP_SESSION, name="", timeout=_CONNECT_TIMEOUT_S)
+        arguments = connection.get_server_pid(), list(self._session), list(self._session.values())
+        return bool(await statement.fetch(*arguments, timeout=_CONNECT_TIMEOUT_S))
 
     async def _connect(self, **options: Any) -> Connection:
         try:

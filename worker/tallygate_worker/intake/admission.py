@@ -11,9 +11,9 @@ from uuid import UUID
 import asyncpg
 from aiokafka import ConsumerRecord
 
+from tallygate._io.trace_context import TRACEPARENT
 from tallygate.events import RefusalReason, Refused
 from tallygate.requests import MAX_RECORD_BYTES, InvalidRequest, Request, read_request
-from tallygate.trace_context import TRACEPARENT
 from tallygate_worker.kafka.batches import LONGEST_KEY_BYTES, Oversized
 from tallygate_worker.ledger.database import Ledger, columns
 from tallygate_worker.ledger.decisions import Attempt, event_id

@@ -22,9 +22,9 @@ import asyncpg
 from aiokafka import AIOKafkaProducer
 
 from tallygate._io import kafka_clients
+from tallygate._io.batches import Record, Sendings, start_batches
 from tallygate._io.kafka_settings import Kafka
 from tallygate.events import SCHEMA_VERSION
-from tallygate.sending import Record, Sendings, start_batches
 from tallygate_worker.backoff import backoff
 from tallygate_worker.batching import let_work_gather
 from tallygate_worker.ledger.database import Ledger

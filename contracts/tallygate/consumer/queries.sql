@@ -55,9 +55,7 @@ returning event_id;
 declare tallygate_guard cursor with hold for
 select ('a handler must not commit' || left(random()::text, 0))::integer;
 
--- name: allow_commit
--- Fails if a statement has failed, after which a commit would roll back and raise nothing.
-close tallygate_guard;
-
 -- name: commit_and_begin
+-- Closing fails if a statement has failed, after which a commit would roll back and raise nothing.
+close tallygate_guard;
 commit and chain;

@@ -1,4 +1,4 @@
-"""The consumer's helper: act on each accepted amount exactly once.
+"""Read the accepted events, and give each to a handler exactly once.
 
 Safety rests on one thing: the event's id is recorded in the handler's own transaction. Offsets only
 save reading. They are kept in the consumer's database as well as in Kafka, and the lower counts, so
@@ -10,19 +10,17 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import quote
 
 import anyio
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from tallygate._io import kafka_clients
-from tallygate._io.aiokafka_patches import connections_of
 from tallygate._io.kafka_settings import Kafka, kafka_from_environment
-from tallygate.effects import Delivery, Effects, Handler, PostgresDown, log
+from tallygate._io.partitions import TIMEOUT_S, Assignment, event_in, partitions_of, unavailable
+from tallygate.consumer.effects import Delivery, Effects, Handler, PostgresDown, log
 from tallygate.errors import Unavailable, UnreadableEvent
 from tallygate.events import Accepted
-from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, unavailable
 
 _RECORDS_AT_ONCE = 1000
 _QUIET_POLLS = 50
@@ -81,19 +79,6 @@ def group_id(kafka: Kafka, name: str, policies: Collection[str]) -> str:
     return f"{kafka.topic_prefix}.consumers.{name}.{listed}"
 
 
-class _Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Only takes note: aiokafka swallows a listener's errors and does not wait for its seeks."""
-
-    is_given = False
-    has_changed = True
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        self.is_given, self.has_changed = False, True
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self.is_given = self.has_changed = True
-
-
 @dataclass
 class _Consumer:
     kafka: Kafka
@@ -105,7 +90,7 @@ class _Consumer:
 
     def __post_init__(self) -> None:
         self._group = group_id(self.kafka, self.effects.name, self.policies)
-        self._assignment = _Assignment()
+        self._assignment = Assignment()
         self._has_started = False
         self._outages = 0
         self._handled_to: dict[int, int] = {}
@@ -147,8 +132,8 @@ class _Consumer:
         ) as consumer:
             if not self._has_started:
                 with anyio.fail_after(TIMEOUT_S):
-                    await partitions_of(self.kafka, connections_of(consumer), topic)
-            self._assignment = assignment = _Assignment()
+                    await partitions_of(consumer, topic)
+            self._assignment = assignment = Assignment()
             consumer.subscribe([topic], listener=assignment)
             quiet = 0
             while True:
@@ -157,12 +142,12 @@ class _Consumer:
                 with anyio.fail_after(2 * TIMEOUT_S):
                     fetched = await consumer.getmany(timeout_ms=100, max_records=_RECORDS_AT_ONCE)
                     kafka_clients.require_alive(consumer)
-                    # One that has lost every broker only goes quiet, so a quiet one is asked.
+                    # A client that has lost every broker raises nothing until it is asked.
                     if (quiet := 0 if fetched else quiet + 1) % _QUIET_POLLS == _QUIET_POLLS - 1:
                         await consumer.topics()
                 for partition, records in fetched.items():
                     if not assignment.has_changed:
-                        await self._take(consumer, partition, records)
+                        await self._handle_records(consumer, partition, records)
                 if self.stop_at_end and await self._is_at_end(consumer):
                     return
 
@@ -188,14 +173,14 @@ class _Consumer:
                     return False
         return not self._assignment.has_changed
 
-    async def _take(
+    async def _handle_records(
         self, consumer: AIOKafkaConsumer, partition: TopicPartition, records: list[ConsumerRecord]
     ) -> None:
         handled_to = self._handled_to.get(partition.partition, 0)
         # A gap of one is a transaction's marker.
         if handled_to and records[0].offset > handled_to + 1:
             await self._require_unexpired(consumer, partition, handled_to)
-        deliveries, unreadable = self._ours(records)
+        deliveries, unreadable = self._deliveries_in(records)
         if not await self.effects.apply(deliveries, lambda: self._assignment.has_changed):
             return
         if unreadable:
@@ -211,7 +196,9 @@ class _Consumer:
         with anyio.move_on_after(2), suppress(*kafka_clients.FAILURES):
             await consumer.commit({partition: end})
 
-    def _ours(self, records: list[ConsumerRecord]) -> tuple[list[Delivery], UnreadableEvent | None]:
+    def _deliveries_in(
+        self, records: list[ConsumerRecord]
+    ) -> tuple[list[Delivery], UnreadableEvent | None]:
         """The events of our policies, up to the first record that cannot be read."""
         deliveries: list[Delivery] = []
         for record in records:

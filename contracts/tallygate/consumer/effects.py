@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from itertools import islice
 from typing import Any, NamedTuple
 
 import asyncpg
 
-import tallygate_sql
-from tallygate import trace_context
+from tallygate._io import trace_context
 from tallygate._io.postgres_clients import FAILURES, Connection, Connector
 from tallygate.errors import HandlerFailed, Unavailable
 from tallygate.events import Accepted
@@ -34,6 +35,13 @@ class _Failed(Exception):
     """The handler's transaction did not commit. The cause says why."""
 
 
+def _read_queries(schema: str) -> dict[str, str]:
+    """Each statement by the name in the `-- name:` line above it."""
+    script = files(__package__).joinpath("queries.sql").read_text(encoding="utf-8")
+    _, *parts = re.split(r"(?m)^-- name: (\w+)\n", script.replace("{schema}", f'"{schema}"'))
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
 @dataclass
 class Effects:
     handler: Handler
@@ -46,29 +54,26 @@ class Effects:
 
     def __post_init__(self) -> None:
         self.handled = 0
-        self._sql = tallygate_sql.queries(self.schema)
+        self._sql = _read_queries(self.schema)
         self._connector = Connector(self.dsn, command_timeout=3 * self.timeout_s)
         self._connection: Connection | None = None
         self._failures: dict[str, int] = {}
 
     def disconnect(self) -> None:
-        """Which also rolls back, without waiting for a server that may be gone."""
+        """This also rolls back, without waiting for a server that may be gone."""
         if self._connection:
             self._connection.terminate()
             self._connection = None
 
     async def _connected(self) -> Connection:
         if self._connection is None:
-            try:
-                self._connection = await self._connector.connect()
-            except FAILURES as error:
-                raise PostgresDown from error
+            self._connection = await self._connector.connect()
         return self._connection
 
     async def fetch(self, query: str, *arguments: Any) -> list[asyncpg.Record]:
-        connection = await self._connected()
         try:
-            # Outside one, a pooler may prepare the statement on one server and run it on another.
+            connection = await self._connected()
+            # Outside a transaction, a pooler may prepare on one server and execute on another.
             async with connection.transaction():
                 return await connection.fetch(self._sql[query], *arguments)
         except FAILURES as error:
@@ -87,44 +92,42 @@ class Effects:
             except FAILURES as error:
                 raise PostgresDown from error
 
-    async def apply(self, deliveries: Sequence[Delivery], give_way: Callable[[], bool]) -> bool:
-        """Handle each that has not been, in order. False if `give_way` cut that short."""
+    async def apply(self, deliveries: Sequence[Delivery], should_stop: Callable[[], bool]) -> bool:
+        """Handle each that has not been, in order. False if `should_stop` cut that short."""
         by_id = {each.event.event_id: each for each in deliveries}
         for row in await self.fetch("handled_events", self.name, list(by_id)) if by_id else ():
             del by_id[row[0]]
         waiting = deque(by_id.values())
         size = self.events_per_transaction
-        while waiting and not give_way():
+        while waiting and not should_stop():
             try:
-                await self._commit_each(waiting, size, give_way)
+                await self._commit_each(waiting, size, should_stop)
             except _Failed as failure:
                 self.disconnect()
-                # Whose fault it was shows only when each event has a transaction of its own.
+                # To find the event that fails, go on with one event in each transaction.
                 if size == 1:
                     await self._before_retry(waiting[0].event, failure.__cause__)
                 size = 1
         return not waiting
 
     async def _commit_each(
-        self, waiting: deque[Delivery], size: int, give_way: Callable[[], bool]
+        self, waiting: deque[Delivery], size: int, should_stop: Callable[[], bool]
     ) -> None:
         """Takes from `waiting` only what has been committed."""
-        sql, connection = self._sql, await self._connected()
-        commit = sql["allow_commit"] + sql["commit_and_begin"] + sql["forbid_commit"]
+        sql = self._sql
         idle_ms = str(int(2000 * self.timeout_s))
-        # Started through asyncpg, so that a handler's own `transaction()` becomes a savepoint.
-        transaction = connection.transaction()
         try:
+            connection = await self._connected()
+            # Started through asyncpg, so that a handler's own `transaction()` becomes a savepoint.
+            transaction = connection.transaction()
             await transaction.start()
             await connection.execute(sql["forbid_commit"])
-            while waiting and not give_way():
+            while waiting and not should_stop():
                 batch = list(islice(waiting, size))
                 ids = [each.event.event_id for each in batch]
                 rows = await connection.fetch(sql["record_events"], self.name, ids, idle_ms)
                 new = {row[0] for row in rows}
-                await self._handle(
-                    connection, [d for d in batch if d.event.event_id in new], commit
-                )
+                await self._handle(connection, [d for d in batch if d.event.event_id in new])
                 self.handled += len(new)
                 for _ in batch:
                     waiting.popleft()
@@ -132,7 +135,7 @@ class Effects:
         except FAILURES as error:
             raise PostgresDown from error
 
-    async def _handle(self, connection: Connection, batch: list[Delivery], commit: str) -> None:
+    async def _handle(self, connection: Connection, batch: list[Delivery]) -> None:
         try:
             for event, headers in batch:
                 with trace_context.continuing(headers):
@@ -141,7 +144,7 @@ class Effects:
                 if not connection.is_in_transaction():
                     break
             else:
-                await connection.execute(commit)
+                await connection.execute(self._sql["commit_and_begin"] + self._sql["forbid_commit"])
                 return
         except (Exception, asyncio.CancelledError) as error:
             # A handler can also pass on the cancellation of a task of its own.

@@ -18,17 +18,17 @@ class Trail:
     refusals: tuple[Refused, ...] = ()
     unreadable: UnreadableEvent | None = None
     searched: bool = False
-    _news: asyncio.Event | None = None
+    _change: asyncio.Event | None = None
 
     async def changed(self) -> None:
-        """Each trail wakes only its own waiters, so thousands of them cost no more each."""
-        self._news = self._news or asyncio.Event()
-        await self._news.wait()
+        """An event wakes only the waiters for its own id, however many others are waiting."""
+        self._change = self._change or asyncio.Event()
+        await self._change.wait()
 
     def wake(self) -> None:
-        if self._news:
-            self._news.set()
-            self._news = None
+        if self._change:
+            self._change.set()
+            self._change = None
 
     def note(self, event: Event | UnreadableEvent) -> None:
         """Events may come in any order, since they are on two topics."""

@@ -7,7 +7,7 @@ import anyio
 
 from tallygate._io import kafka_clients
 from tallygate._io.kafka_settings import Kafka
-from tallygate.receipts import Receipt
+from tallygate.client.receipts import Receipt
 
 _TIMEOUT_S = 3
 _FRESH_S = 2

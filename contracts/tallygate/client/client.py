@@ -8,17 +8,14 @@ from typing import Self
 import anyio
 from aiokafka import AIOKafkaProducer
 
-from tallygate import trace_context
-from tallygate._io import kafka_clients
+from tallygate._io import kafka_clients, trace_context
 from tallygate._io.kafka_settings import Kafka, kafka_from_environment
-from tallygate.errors import Unavailable
+from tallygate._io.partitions import TIMEOUT_S, partitions_of, unavailable
+from tallygate.client.outcomes import Watcher
+from tallygate.client.receipts import Receipt
+from tallygate.client.sending import CheckedRequest, Submittable, check, send
 from tallygate.events import Event
-from tallygate.outgoing import Outgoing, Submittable, check
-from tallygate.partitions import TIMEOUT_S, partitions_of, unavailable
-from tallygate.receipts import Receipt
 from tallygate.requests import InvalidRequest
-from tallygate.sending import send
-from tallygate.watching import Watcher
 
 _RECORDS_AT_ONCE = 2000
 _MAYBE_SENT = "Some requests may have been written. Submit them all again: a resend is safe."
@@ -91,7 +88,7 @@ class Client:
     def outcomes(
         self, receipts: Iterable[Receipt], *, final: bool = False, timeout_s: float = 120
     ) -> AsyncGenerator[Event]:
-        """Like `outcome`, for each receipt in order. It gives up when none has come for a while."""
+        """Like `outcome`, for each receipt in order. It gives up after `timeout_s` of silence."""
         self._require_open()
         return self._watcher.outcomes(list(receipts), final=final, timeout_s=timeout_s)
 
@@ -108,10 +105,8 @@ class Client:
                             kafka_clients.producer(self._kafka, max_batch_size=256 * 1024)
                         )
                         with anyio.fail_after(self._send_timeout_s):
-                            await partitions_of(self._kafka, producer.client, self._topic)
+                            await partitions_of(producer, self._topic)
                         self._producer, self._connection = producer, stack.pop_all()
-                except Unavailable:
-                    raise
                 except kafka_clients.FAILURES as error:
                     raise unavailable(self._kafka, error) from error
             return self._producer
@@ -121,7 +116,7 @@ class Client:
         await self._connection.pop_all().aclose()
 
     async def _send(
-        self, requests: Sequence[Outgoing], headers: trace_context.Headers
+        self, requests: Sequence[CheckedRequest], headers: trace_context.Headers
     ) -> list[Receipt]:
         self._require_open()
         producer = self._producer or await self._connect()
@@ -130,7 +125,7 @@ class Client:
             async with asyncio.timeout(self._send_timeout_s):
                 places = await send(producer, self._topic, requests, headers)
         except kafka_clients.FAILURES as error:
-            # A batch that failed has used up sequence numbers, so this producer is spoilt.
+            # A batch that failed has used up sequence numbers, so this producer cannot go on.
             if self._producer is producer:
                 await self._disconnect()
             raise unavailable(self._kafka, error, _MAYBE_SENT) from error

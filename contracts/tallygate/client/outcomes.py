@@ -8,26 +8,24 @@ searched only for a request that has waited longer than new requests have lately
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from tallygate._io import kafka_clients
-from tallygate._io.aiokafka_patches import connections_of
 from tallygate._io.kafka_settings import Kafka
+from tallygate._io.partitions import TIMEOUT_S, event_in, partitions_of, read_until, unavailable
+from tallygate.client.past_events import Search
+from tallygate.client.receipts import Receipt, Trail
+from tallygate.client.workers_progress import WorkersProgress
 from tallygate.errors import NoOutcome
 from tallygate.events import Event, Held
-from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, read_until, unavailable
-from tallygate.past_events import Search
-from tallygate.receipts import Receipt, Trail
-from tallygate.workers_progress import WorkersProgress
 
-_CLOCK_SKEW_S = 1  # More only delays an outcome, until the search finds it.
+_CLOCK_SKEW_S = 1  # With a larger skew an event is missed here, and the search finds it later.
 _LEAST_PATIENCE_S = 1
 _TICK_S = 0.1
 _METADATA_AGE_MS = 10_000
@@ -37,6 +35,10 @@ _METADATA_AGE_MS = 10_000
 class _Wait:
     receipts: deque[Receipt]
     timeout_s: float
+
+
+def _count_partitions(consumer: AIOKafkaConsumer, topics: set[str]) -> int:
+    return sum(len(consumer.partitions_for_topic(topic) or ()) for topic in topics)
 
 
 class Watcher:
@@ -51,7 +53,7 @@ class Watcher:
         self._caught_up = False
         self._searching = False
         self._progress = WorkersProgress(kafka)
-        self._wanted = asyncio.Event()
+        self._has_waiters = asyncio.Event()
 
     def trail_of(self, key: bytes) -> Trail:
         """Ask for it before sending, so that no event can pass unnoted."""
@@ -77,7 +79,7 @@ class Watcher:
         wait = _Wait(deque(receipts), timeout_s)
         self._waits.add(wait)
         self._awaited.update(receipts)
-        self._wanted.set()
+        self._has_waiters.set()
         try:
             while wait.receipts:
                 yield await self._next(wait, final)
@@ -90,15 +92,13 @@ class Watcher:
         for task in self._tasks:
             task.cancel()
         self._caught_up = False
-        self._tasks = [self._start(self._follow()), self._start(self._search_when_overdue())]
-
-    def _start(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         # Not a task group: one that spanned the user's block would wrap the user's exceptions.
-        task = asyncio.create_task(loop)
-        task.add_done_callback(lambda _: self._announce())
-        return task
+        loops = self._follow(), self._search_when_overdue()
+        self._tasks = [asyncio.create_task(loop) for loop in loops]
+        for task in self._tasks:
+            task.add_done_callback(lambda _: self._wake_waiters())
 
-    def _announce(self) -> None:
+    def _wake_waiters(self) -> None:
         for wait in self._waits:
             if wait.receipts:
                 wait.receipts[0].trail.wake()
@@ -138,9 +138,7 @@ class Watcher:
                 partitions = await self._catch_up(consumer)
                 topics = {each.topic for each in partitions}
                 # Start again when partitions are added.
-                while sum(len(consumer.partitions_for_topic(each) or ()) for each in topics) <= len(
-                    partitions
-                ):
+                while _count_partitions(consumer, topics) <= len(partitions):
                     for records in (await consumer.getmany(timeout_ms=1000)).values():
                         self._note(records)
                     kafka_clients.require_alive(consumer)
@@ -154,9 +152,7 @@ class Watcher:
         ]
         since_ms = int((min(sent, default=time.time()) - _CLOCK_SKEW_S) * 1000)
         with anyio.fail_after(TIMEOUT_S):
-            partitions = await partitions_of(
-                self._kafka, connections_of(consumer), topics.accepted, topics.holds
-            )
+            partitions = await partitions_of(consumer, topics.accepted, topics.holds)
             ends = await consumer.end_offsets(partitions)
             starts = await consumer.offsets_for_times(dict.fromkeys(partitions, since_ms))
         consumer.assign(partitions)
@@ -165,7 +161,7 @@ class Watcher:
         async for _, records in read_until(consumer, ends):
             self._note(records)
         self._caught_up = True
-        self._announce()
+        self._wake_waiters()
         return partitions
 
     def _note(self, records: list[ConsumerRecord]) -> None:
@@ -176,6 +172,7 @@ class Watcher:
                 trail.note(event_in(record))
 
     def _is_overdue(self, wait: _Wait) -> bool:
+        """Whether its first unanswered request has waited longer than new ones lately have."""
         patience_s = min(_LEAST_PATIENCE_S + 1.25 * max(self._latencies_s), wait.timeout_s / 4)
         for receipt in wait.receipts:
             if not receipt.trail.searched and receipt.outcome is None:
@@ -186,8 +183,8 @@ class Watcher:
         while True:
             await asyncio.sleep(_TICK_S)
             if not self._waits:
-                self._wanted.clear()
-                await self._wanted.wait()
+                self._has_waiters.clear()
+                await self._has_waiters.wait()
             elif self._caught_up and any(map(self._is_overdue, self._waits)):
                 self._awaited.update(*(wait.receipts for wait in self._waits))
                 await self._search()

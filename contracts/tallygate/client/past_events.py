@@ -12,11 +12,10 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.partitioner import DefaultPartitioner
 
 from tallygate._io import kafka_clients
-from tallygate._io.aiokafka_patches import connections_of
 from tallygate._io.kafka_settings import Kafka
+from tallygate._io.partitions import TIMEOUT_S, event_in, partitions_of, read_until
+from tallygate.client.receipts import Receipt
 from tallygate.events import Held
-from tallygate.partitions import TIMEOUT_S, event_in, partitions_of, read_until
-from tallygate.receipts import Receipt
 
 _FIRST_STRETCH = 1000
 _LONGEST_STRETCH = 50_000
@@ -47,15 +46,13 @@ class Search:
         topics = self._kafka.topics
         async with kafka_clients.consumer(self._kafka, fetch_max_wait_ms=10) as consumer:
             with anyio.fail_after(TIMEOUT_S):
-                partitions = await partitions_of(
-                    self._kafka, connections_of(consumer), topics.accepted, topics.holds
-                )
+                partitions = await partitions_of(consumer, topics.accepted, topics.holds)
                 consumer.assign(partitions)
                 consumer.pause(*partitions)
                 self._first = await consumer.beginning_offsets(partitions)
                 self._read_from = await consumer.end_offsets(partitions)
             # The others can hold these keys only if partitions have been added since.
-            for group in (self._homes(partitions), partitions):
+            for group in (self._partitions_of_keys(partitions), partitions):
                 stretch = _FIRST_STRETCH
                 while unread := self._unread(group):
                     await self._read_back(consumer, unread, stretch)
@@ -68,14 +65,15 @@ class Search:
             for receipt in covered:
                 receipt.trail.searched = True
 
-    def _homes(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    def _partitions_of_keys(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
+        """Those that the keys hash to. With over ten keys for each partition, take them all."""
         if len(self._trails) > 10 * len(partitions):
             return partitions
-        homes = set()
+        chosen = set()
         for topic in {each.topic for each in partitions}:
             own = [each for each in partitions if each.topic == topic]
-            homes |= {DefaultPartitioner()(key, own, own) for key in self._trails}
-        return list(homes)
+            chosen |= {DefaultPartitioner()(key, own, own) for key in self._trails}
+        return list(chosen)
 
     def _unread(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
         """Those whose unread past could still change an outcome that somebody waits for."""

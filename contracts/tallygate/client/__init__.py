@@ -1,0 +1,1 @@
+"""The producer's side: send requests, and await their outcomes."""

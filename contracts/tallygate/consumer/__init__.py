@@ -1,0 +1,1 @@
+"""The consumer's side: act on each accepted amount exactly once."""
