@@ -2,17 +2,17 @@
 
 import shlex
 import signal
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import click
 import tomlkit
+from tomlkit.items import AoT
 
+from tallygate_ops import set_up
 from tallygate_ops.cli.shell import STOPPED_DEV_CONFIG
 from tallygate_ops.stack import Stack, local_stack, planned_downloads
-from tallygate_worker.config import read_toml
 
 # In the tables that the stack writes, which it replaces at each start because ports change.
 _OURS = "set by tallygate dev"
@@ -27,24 +27,14 @@ _TEMPLATE = """\
 """
 
 
-def point_at(stack: Stack, settings: tomlkit.TOMLDocument, path: Path) -> None:
-    """Write `settings` to `path` with the stack's addresses. Only its owner can read the file."""
+def point_at(stack: Stack, settings: tomlkit.TOMLDocument) -> None:
+    """Put the stack's addresses in `settings`."""
     settings.setdefault("kafka", {})["bootstrap_servers"] = stack.kafka.bootstrap_servers
     settings.setdefault("postgres", {})["dsn"] = stack.postgres.dsn
     if stack.models:
-        settings["models"] = tomlkit.aot()
-        for model in stack.models:
-            settings["models"].append(_marked(model))
-    draft = path.with_suffix(".draft")
-    draft.touch(mode=0o600)
-    draft.write_text(tomlkit.dumps(settings), encoding="utf-8")
-    draft.replace(path)
-
-
-def _marked(model: Mapping[str, Any]) -> Any:
-    table = tomlkit.item(dict(model))
-    table["base_url"].comment(_OURS)
-    return table
+        settings["models"] = stack.models
+        for table in cast(AoT, settings["models"]):
+            table["base_url"].comment(_OURS)
 
 
 def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
@@ -53,9 +43,7 @@ def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
     if start_from and start_from.resolve() == path.resolve():
         start_from = None
     origin = start_from or next((each for each in (path, resting) if each.exists()), None)
-    if origin:
-        read_toml(origin)
-    settings = tomlkit.parse(origin.read_text(encoding="utf-8-sig") if origin else _TEMPLATE)
+    settings = set_up.read_config(origin) if origin else tomlkit.parse(_TEMPLATE)
     if all(_OURS in table.as_string() for table in settings.get("models", ())):
         settings.pop("models", None)
     models = models and "models" not in settings
@@ -63,7 +51,8 @@ def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
     for line in planned_downloads(models=models):
         click.echo(f"First run: {line}", err=True)
     with suppress(KeyboardInterrupt), local_stack(directory, models=models) as stack:
-        point_at(stack, settings, path)
+        point_at(stack, settings)
+        set_up.write_config(path, settings)
         resting.unlink(missing_ok=True)
         try:
             click.echo(f"Kafka     {stack.kafka.bootstrap_servers}")

@@ -5,7 +5,6 @@ Kafka is spoken through librdkafka, so the tests share no client code with the p
 
 import asyncio
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -19,15 +18,10 @@ from itertools import count
 
 import asyncpg
 import confluent_kafka
-import tomlkit
 
 from harness.endpoints import Endpoint
-from tallygate_ops.stack import spawn
+from tallygate_ops import set_up
 from tallygate_worker.config import load_config
-from tallygate_worker.kafka.offsets import read_offsets
-from tallygate_worker.kafka.topics import create_topics
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.migrations import migrate
 
 TALLYGATE = [sys.executable, "-m", "tallygate_ops"]
 ORDER = [("kettle", "Kettle", "39.90"), ("toaster", "Toaster", "54.00"), ("mug", "Mug", "25.00")]
@@ -84,7 +78,7 @@ class Deployment:
         self.config_path = directory / f"{self.name}.toml"
         self.dsn = services["dsn"]
         self.bootstrap_servers = services["bootstrap_servers"]
-        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("TALLYGATE_")}
+        self.environment = set_up.environment_without_overrides()
         self.cleanup = ExitStack()
         self.first, self.second = self.endpoints = [
             self.cleanup.enter_context(Endpoint(name, api))
@@ -122,23 +116,15 @@ class Deployment:
     # The product
 
     def write_config(self):
-        draft = self.config_path.with_suffix(".draft")
-        draft.write_text(tomlkit.dumps(self.settings))
-        return draft.replace(self.config_path)
+        return set_up.write_config(self.config_path, self.settings)
 
     @property
     def config(self):
         return load_config(self.write_config())
 
     def migrate(self):
-        async def job(config):
-            async with Ledger(config.postgres) as ledger:
-                await migrate(ledger)
-            # A new partition answers "not leader" for a moment, and not every client asks again.
-            if created := await create_topics(config.kafka):
-                await read_offsets(config.kafka, created)
-
-        self._loop.run(job(self.config))
+        config = self.config
+        self._loop.run(set_up.create_tables_and_topics(config.postgres, config.kafka))
         return self
 
     def run(self, *arguments, status=0, **options):
@@ -156,10 +142,8 @@ class Deployment:
 
     def start_worker(self, *, ready=True):
         log_path = self.directory / f"{self.name}-worker-{len(self.workers)}.log"
-        command = [*TALLYGATE, "worker", "--config", self.write_config()]
-        with log_path.open("wb") as log:
-            started = spawn(command, stdout=log, stderr=log, env=self.environment)
-            self.workers.append(worker := Worker(self.cleanup.enter_context(started), log_path))
+        started = set_up.spawn_worker(self.write_config(), log_path, self.environment)
+        self.workers.append(worker := Worker(self.cleanup.enter_context(started), log_path))
         if ready:
             worker.wait_for_log("ready")
         return worker

@@ -14,19 +14,15 @@ from typing import Any
 
 import orjson
 import psutil
-import tomlkit
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from speed import orders
 from speed.arena import QUERIES, Arena
 from speed.endpoints import Endpoints, Script, run_endpoints
-from tallygate_ops.stack import spawn
+from tallygate_ops import set_up
+from tallygate_ops.stack.processes import spawn_logged
 from tallygate_worker.config import load_config
-from tallygate_worker.kafka.offsets import read_offsets
-from tallygate_worker.kafka.topics import create_topics
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.migrations import migrate
 
 _ROOT = Path(__file__).parents[3]
 _SOURCES = os.pathsep.join(
@@ -103,12 +99,9 @@ class Heat:
 
     def start(self) -> subprocess.Popen[bytes]:
         command = [*self.contestant.command, "--config", self.config_path]
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("TALLYGATE_")}
-        with self.log_path.open("ab") as log:
-            started = spawn(
-                command, stdout=log, stderr=log, env=environment | {"PYTHONPATH": _SOURCES}
-            )
-            self.processes.append(process := self.cleanup.enter_context(started))
+        environment = set_up.environment_without_overrides() | {"PYTHONPATH": _SOURCES}
+        process = self.cleanup.enter_context(spawn_logged(command, self.log_path, env=environment))
+        self.processes.append(process)
         self.cleanup.callback(process.kill)
         return process
 
@@ -192,13 +185,6 @@ def _cpu_s(processes: Iterable[psutil.Process]) -> float:
     return total
 
 
-async def _migrate(path: Path) -> None:
-    config = load_config(path)
-    async with Ledger(config.postgres) as ledger:
-        await migrate(ledger)
-    await read_offsets(config.kafka, await create_topics(config.kafka))  # waits for leaders
-
-
 def _remove(arena: Arena, name: str) -> None:
     admin = AdminClient({"bootstrap.servers": arena.bootstrap_servers})
     topics = [topic for topic in admin.list_topics().topics if name in topic]
@@ -239,9 +225,8 @@ def open_heat(
             "sources": {"orders": {"query": QUERIES["source"]}},
             "policies": {"refunds": orders.POLICY | {"source": "orders"}},
         }
-        path = arena.folder / f"{name}.toml"
-        path.write_text(tomlkit.dumps(settings))
-        asyncio.run(_migrate(path))
+        config = load_config(set_up.write_config(arena.folder / f"{name}.toml", settings))
+        asyncio.run(set_up.create_tables_and_topics(config.postgres, config.kafka))
         cleanup.callback(_remove, arena, name)
         arena.execute("checkpoint")  # so that nobody pays for the writes of the run before
         yield Heat(arena, contestant, script, endpoints, name, partitions, cleanup)

@@ -1,4 +1,4 @@
-"""Set the demo's stage: the local stack, a configuration and a worker."""
+"""Start what the demo runs on: the local stack, a configuration and a worker."""
 
 import os
 import tempfile
@@ -10,18 +10,15 @@ import anyio
 import click
 import tomlkit
 
+from tallygate_ops import set_up
 from tallygate_ops.demo.recording import SAMPLES, recorded_models
 from tallygate_ops.demo.scenes import Scenes
 from tallygate_ops.dev import point_at
 from tallygate_ops.doctor import examine_models
-from tallygate_ops.own_worker import own_worker
 from tallygate_ops.stack import local_stack, planned_downloads
 from tallygate_ops.stack.ports import free_port
 from tallygate_worker.config import Config, load_config
 from tallygate_worker.errors import BadConfig, Stopped
-from tallygate_worker.kafka.topics import create_topics
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.migrations import migrate
 
 _LIVE = """\
 Tallygate demo: real Kafka, real Postgres, and two small language models on this machine's CPU.
@@ -35,19 +32,13 @@ RECORDED from Granite 3.3 2B and SmolLM3 3B. Everything else happens now."""
 _OWN = "Tallygate demo: real Kafka and real Postgres on this machine, and the models of {path}."
 
 
-async def _migrate(config: Config) -> None:
-    async with Ledger(config.postgres) as ledger:
-        await migrate(ledger)
-    await create_topics(config.kafka)
-
-
 def _own_models(path: Path) -> list[dict[str, object]]:
     if not (config := load_config(path)).models:
         raise BadConfig(f"{path} has no [[models]]. Add two, or run the demo without a config.")
     for finding in anyio.run(examine_models, config):
         if finding.status == "failed":
             raise Stopped(f"{finding.subject}: {finding.detail}")
-    return list(tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()["models"])
+    return list(set_up.read_config(path).unwrap()["models"])
 
 
 def run_demo(*, recorded: bool, own_config: Path | None, record_to: Path | None) -> None:
@@ -75,9 +66,9 @@ def run_demo(*, recorded: bool, own_config: Path | None, record_to: Path | None)
             settings["models"] = _own_models(own_config)
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="tallygate-demo-")))
         path, log_path = folder / "tallygate.toml", folder / "worker.log"
-        point_at(running.enter_context(local_stack(folder, models=local)), settings, path)
-        config = load_config(path)
-        anyio.run(_migrate, config)
-        worker = running.enter_context(own_worker(path, log_path, dict(os.environ)))
+        point_at(running.enter_context(local_stack(folder, models=local)), settings)
+        config = load_config(set_up.write_config(path, settings))
+        anyio.run(set_up.create_tables_and_topics, config.postgres, config.kafka)
+        worker = running.enter_context(set_up.ready_worker(path, log_path, os.environ))
         scenes = Scenes(config, samples, recorded=recorded)
         anyio.run(scenes.play, worker, log_path, record_to)

@@ -18,7 +18,7 @@ from tallygate_ops.operators.acting import Signature
 from tallygate_ops.operators.history import Reading, load_history
 from tallygate_ops.operators.printable import one_line
 from tallygate_ops.operators.replay import replay
-from tallygate_ops.own_worker import last_words
+from tallygate_ops.set_up import last_words
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
 from tallygate_worker.ledger.database import Ledger, columns

@@ -6,7 +6,6 @@ sandbox's own worker does.
 """
 
 import json
-import os
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,18 +15,15 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import tomlkit
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from tallygate import Kafka
+from tallygate_ops import set_up
 from tallygate_ops.loopback_models import serve_on_loopback
-from tallygate_ops.own_worker import own_worker
 from tallygate_ops.sandbox import stand_ins
 from tallygate_ops.stack import local_stack
-from tallygate_worker.config import Postgres, read_toml
-from tallygate_worker.kafka.topics import create_topics
+from tallygate_worker.config import Postgres
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.migrations import migrate
 
 _REFUNDS = {"policies": {"refunds": {"bounds": {"USD": ["0", "5000"]}}}}
 
@@ -55,10 +51,7 @@ class Sandbox:
 
 def _rules(config: str | Path | None) -> dict[str, Any]:
     """Only policies and queries: every address in the file may be a real one."""
-    tables: Mapping[str, Any] = _REFUNDS
-    if config is not None:
-        read_toml(Path(config))
-        tables = tomlkit.parse(Path(config).read_text(encoding="utf-8-sig"))
+    tables: Mapping[str, Any] = _REFUNDS if config is None else set_up.read_config(Path(config))
     sources = {
         name: {"query": source.get("query", "")}
         for name, source in tables.get("sources", {}).items()
@@ -88,13 +81,11 @@ def sandbox(
             "postgres": {"dsn": servers[1], "schema": name},
         }
         kafka = Kafka.model_validate(settings["kafka"])
+        postgres = Postgres.model_validate(settings["postgres"])
         # A loop of its own, so that it can be used from plain and from async tests alike.
         portal = running.enter_context(start_blocking_portal())
-        ledger = running.enter_context(
-            portal.wrap_async_context_manager(Ledger(Postgres.model_validate(settings["postgres"])))
-        )
-        portal.call(migrate, ledger)
-        portal.call(create_topics, kafka)
+        portal.call(set_up.create_tables_and_topics, postgres, kafka)
+        ledger = running.enter_context(portal.wrap_async_context_manager(Ledger(postgres)))
 
         url = running.enter_context(serve_on_loopback(stand_ins.answer))
         models = [
@@ -102,13 +93,11 @@ def sandbox(
             | {"api": "openai", "base_url": url, "max_concurrency": 8}
             for model in stand_ins.NAMES
         ]
-        environment = {
-            k: v for k, v in os.environ.items() if not k.upper().startswith("TALLYGATE_")
-        } | {
+        environment = set_up.environment_without_overrides() | {
             "TALLYGATE_MODELS": json.dumps(models),
             "TALLYGATE_WORKER": json.dumps({"http_port": 0, "grace_s": 0, "drain_s": 0}),
         }
         config_path, log_path = folder / "tallygate.toml", folder / "worker.log"
-        config_path.write_text(tomlkit.dumps(settings), encoding="utf-8")
-        running.enter_context(own_worker(config_path, log_path, environment))
+        set_up.write_config(config_path, settings)
+        running.enter_context(set_up.ready_worker(config_path, log_path, environment))
         yield Sandbox(kafka, servers[1], config_path, log_path, ledger, portal)

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,7 +18,7 @@ from .errors import StackError
 from .kafka_jars import java_with_kafka
 from .parallel import in_parallel
 from .ports import LOOPBACK, free_port
-from .processes import Command, Server, run
+from .processes import Command, Server, environment_without, run
 from .progress import step
 
 _PLAINTEXT = "PLAINTEXT"
@@ -58,11 +57,8 @@ _PROPERTIES = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "500",
 }
 
-
-def _environment() -> dict[str, str]:
-    """Options meant for the user's own programs could name another collector than ours."""
-    theirs = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
-    return {key: value for key, value in os.environ.items() if key not in theirs}
+# Options meant for the user's own programs could name another collector than ours.
+_JVM_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
 
 
 class Broker(Server):
@@ -71,15 +67,16 @@ class Broker(Server):
     def __init__(self, node_id: int, folder: Path, java: Command, ports: Mapping[str, int]) -> None:
         self.node_id = node_id
         self.ports = ports
-        self._java = java
+        self._java = [*java, *_JVM_OPTIONS]
+        self._environment = environment_without(*_JVM_VARIABLES)
         self._data = folder / f"broker-{node_id}"
         self._properties = self._data.with_suffix(".properties")
         super().__init__(
             f"Kafka broker {node_id}",
-            [*java, *_JVM_OPTIONS, "kafka.Kafka", self._properties],
+            [*self._java, "kafka.Kafka", self._properties],
             log=self._data.with_suffix(".log"),
             ready_text="Kafka Server started",
-            env=_environment(),
+            env=self._environment,
         )
 
     @property
@@ -94,11 +91,11 @@ class Broker(Server):
         )
         if not (self._data / "meta.properties").exists():
             command: Command = [
-                *(*self._java, *_JVM_OPTIONS, "kafka.tools.StorageTool"),
+                *(*self._java, "kafka.tools.StorageTool"),
                 *("format", "--cluster-id", cluster_id, "--config", self._properties),
             ]
             purpose = f"format the storage of {self.name}"
-            run(command, purpose=purpose, log=self.log, env=_environment())
+            run(command, purpose=purpose, log=self.log, env=self._environment)
 
     def start(self) -> None:
         """Start on the same ports, and wait until it is safe to kill another broker."""

@@ -1,7 +1,6 @@
 """Two small language models of different families, each behind its own llama-server."""
 
 import copy
-import os
 import signal
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,7 +15,7 @@ from .directories import occupy
 from .parallel import in_parallel
 from .ports import LOOPBACK, free_port
 from .priming import OUTPUT, prime, primed_state
-from .processes import Command, Server
+from .processes import Command, Server, environment_without
 from .progress import step
 from .weights import Weights
 
@@ -90,7 +89,9 @@ def run_models(directory: Path) -> Iterator[list[dict[str, Any]]]:
                 log=folder / f"{model.name}.log",
                 ready_text="listening on",
                 stop_signal=signal.SIGKILL,  # it has nothing to save, and would finish its reply
-                env=_environment(),
+                # The user's LLAMA_* variables are meant for other servers. Ours keeps web pages
+                # out; as an option, it would stop an installed llama-server that does not know it.
+                env=environment_without("LLAMA_") | {"LLAMA_ARG_CORS_ORIGINS": "localhost"},
             )
             running.enter_context(server)
             with step(f"Starting {model.name}"):
@@ -99,13 +100,6 @@ def run_models(directory: Path) -> Iterator[list[dict[str, Any]]]:
             return _table(model, url)
 
         yield in_parallel(*(partial(serve, *pair) for pair in zip(_MODELS, files, strict=True)))
-
-
-def _environment() -> dict[str, str]:
-    # The user's LLAMA_* variables are meant for other servers. Ours keeps web pages out; as an
-    # option, it would stop an installed llama-server that does not know it.
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
-    return {**inherited, "LLAMA_ARG_CORS_ORIGINS": "localhost"}
 
 
 def _options(port: int) -> Command:

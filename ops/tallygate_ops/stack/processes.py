@@ -27,6 +27,11 @@ _READY_TIMEOUT_S = 180
 _LOG_LINES_SHOWN = 12
 
 
+def environment_without(*prefixes: str) -> dict[str, str]:
+    """This process's variables, except those whose name in upper case starts with a prefix."""
+    return {key: value for key, value in os.environ.items() if not key.upper().startswith(prefixes)}
+
+
 @contextmanager
 def spawn(
     command: Command,
@@ -81,7 +86,8 @@ def _kill_tree(child: subprocess.Popen[Any]) -> None:
 
 
 @contextmanager
-def _spawn_logged(command: Command, log: Path, **options: Any) -> Iterator[subprocess.Popen[Any]]:
+def spawn_logged(command: Command, log: Path, **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """Like `spawn`, with all that the child prints appended to `log`."""
     with (
         log.open("ab") as output,
         spawn(command, stdout=output, stderr=subprocess.STDOUT, **options) as child,
@@ -104,7 +110,7 @@ def run(
     **options: Any,
 ) -> None:
     """Run `command` to its end. `purpose` completes "Could not ..." if it fails."""
-    with _spawn_logged(command, log, stop_timeout_s=0, **options) as child:
+    with spawn_logged(command, log, stop_timeout_s=0, **options) as child:
         while child.poll() is None:
             meanwhile()
             pause()
@@ -146,7 +152,7 @@ class Server(AbstractContextManager["Server"]):
         self.log.touch()
         earlier_runs = self.log.stat().st_size
         self._child = self._lifetime.enter_context(
-            _spawn_logged(self._command, self.log, **self._options)
+            spawn_logged(self._command, self.log, **self._options)
         )
         self._wait_until(lambda: self._ready_text in self._logged_since(earlier_runs))
 
