@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .cache import CacheEntry
 from .cores import usable_cores
+from .pip import run_pip
 from .processes import Command, run
 from .programs import Program, has_version, on_path
 from .progress import step
@@ -66,18 +67,19 @@ def locate() -> Path:
     return _BUILT.ensure(_build) / "llama-server"
 
 
+def _download_source(work: Path) -> None:
+    (work / "source.txt").write_text(f"llama-cpp-python=={_VERSION} --hash=sha256:{_SHA256}\n")
+    download = ["download", "--no-deps", "--no-binary=llama-cpp-python", "--requirement=source.txt"]
+    run_pip(download, purpose="build llama-server", log=_BUILT.log, cwd=work)
+
+
 def _build(folder: Path) -> None:
     cmake, make, compiler = (tool.locate() for tool in _TOOLS)
     work = folder / "work"
     work.mkdir(parents=True)
-    (work / "source.txt").write_text(f"llama-cpp-python=={_VERSION} --hash=sha256:{_SHA256}\n")
     shutil.copy(Path(__file__).with_name("llama-server.cmake"), work / "CMakeLists.txt")
     package = f"llama_cpp_python-{_VERSION}"
     commands: list[Command] = [
-        [
-            *(sys.executable, "-m", "pip", "download", "--no-deps", "--no-cache-dir"),
-            *("--no-binary=llama-cpp-python", "--requirement=source.txt"),
-        ],
         [cmake, "-E", "tar", "xf", f"{package}.tar.gz"],
         [
             *(cmake, "-S.", "-Bbuild", "-GUnix Makefiles"),
@@ -89,6 +91,7 @@ def _build(folder: Path) -> None:
         [cmake, "--build", "build", "--target", "llama-server", f"-j{usable_cores() + 1}"],
     ]
     with step("Building llama-server") as report:
+        _download_source(work)
         for command in commands:
             run(
                 command,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .cache import CacheEntry
 from .parallel import in_parallel
+from .pip import run_pip
 from .processes import Command, run
 from .progress import step
 
@@ -116,12 +117,10 @@ def gguf_files(*wanted: Weights) -> list[Path]:
 
 
 def _install_tools(folder: Path) -> None:
-    command: Command = [
-        *(sys.executable, "-m", "pip", "install", "--no-cache-dir", "--no-compile"),
-        *("--only-binary=:all:", "--target", folder, *_TOOL_PACKAGES),
-    ]
+    install: Command = ["install", "--no-compile", "--only-binary=:all:", "--target", folder]
+    purpose = f"install {' and '.join(_TOOL_PACKAGES)}"
     with step(f"Installing {_TOOLS.description}"):
-        run(command, purpose=f"install {' and '.join(_TOOL_PACKAGES)}", log=_TOOLS.log)
+        run_pip([*install, *_TOOL_PACKAGES], purpose=purpose, log=_TOOLS.log)
 
 
 def _gigabytes(*files: Path) -> float:
