@@ -61,14 +61,11 @@ def occupied(folder: Path) -> Iterator[None]:
 def resume_or_begin(folder: Path, setup: Setup) -> Recording:
     """Leaves a replies file that ends with a whole line."""
     path = folder / REPLIES
-    if path.exists():
-        found = read_recording(path)
-        if changed := setup.differences(found.setup):
-            raise Stopped(
-                f"{folder} holds an unfinished run that differs in its {' and '.join(changed)}. "
-                "Name a new folder with --out."
-            )
-    else:
-        found = Recording(setup)
+    found = read_recording(path) if path.exists() else Recording(setup)
+    if changed := setup.differences(found.setup):
+        raise Stopped(
+            f"{folder} holds an unfinished run that differs in its {' and '.join(changed)}. "
+            "Name a new folder with --out."
+        )
     found.write(path)
     return found

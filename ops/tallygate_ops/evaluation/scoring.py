@@ -7,7 +7,7 @@ from math import ceil
 
 from tallygate.amounts import shortest
 from tallygate_ops.evaluation.layers import Judged, judge, layer_names
-from tallygate_ops.evaluation.recording import Recording, Reply, digest
+from tallygate_ops.evaluation.recording import Recording, digest
 from tallygate_ops.evaluation.report import (
     CaseScore,
     Group,
@@ -65,7 +65,7 @@ def _groups(cases: list[Rounds], models: Sequence[str]) -> list[Group]:
 def _model(model: Model, place: int, asked: list[Judged], recording: Recording) -> ModelScore:
     repeat = recording.setup.repeat
     tasks = {digest(judged.trial.task or "") for judged in asked}
-    replies: list[Reply] = [
+    replies = [
         reply
         for reply in recording.replies.values()
         if reply.model == model.name and reply.task in tasks

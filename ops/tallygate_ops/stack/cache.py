@@ -1,8 +1,8 @@
 """What the stack downloads or builds once and keeps."""
 
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +45,12 @@ class CacheEntry:
         """
         if self.is_complete:
             return self.path
-        with self._locked():
+        with ExitStack() as held:
+            lock = self.path.with_name(f"{self.name}.lock")
+            if not try_lock(lock, held):
+                with step(f"Waiting for {self.name}, which is being prepared elsewhere"):
+                    while not try_lock(lock, held):
+                        pause()
             if not self.is_complete:
                 if not resume and self.path.exists():
                     shutil.rmtree(self.path)
@@ -53,13 +58,3 @@ class CacheEntry:
                 fill(self.path)
                 (self.path / ".complete").touch()
         return self.path
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with ExitStack() as held:
-            lock = self.path.with_name(f"{self.name}.lock")
-            if not try_lock(lock, held):
-                with step(f"Waiting for {self.name}, which is being prepared elsewhere"):
-                    while not try_lock(lock, held):
-                        pause()
-            yield

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .cache import CacheEntry
 from .processes import Command, run
-from .programs import Program, has_version, on_path
+from .programs import Program, first_usable, on_path
 from .progress import step
 
 _KAFKA_VERSION = "4.3.1"
@@ -15,8 +15,7 @@ _JARS = CacheEntry(f"kafka-{_KAFKA_VERSION}", f"Apache Kafka {_KAFKA_VERSION} wi
 
 def _installed_java() -> Path | None:
     home = os.environ.get("JAVA_HOME")
-    candidates = [Path(home, "bin", "java") if home else None, on_path("java")]
-    return next((java for java in candidates if java and has_version(java, (17,))), None)
+    return first_usable([Path(home, "bin", "java") if home else None, on_path("java")], (17,))
 
 
 _JAVA = Program(

@@ -9,7 +9,7 @@ from .cache import CacheEntry
 from .cores import usable_cores
 from .pip import run_pip
 from .processes import Command, run
-from .programs import Program, has_version, on_path
+from .programs import Program, first_usable, on_path
 from .progress import step
 
 # This package's source archive holds all of llama.cpp. conda-forge's build has no AVX, and is ten
@@ -20,17 +20,10 @@ _BUILT = CacheEntry(
     f"llama-server-{_VERSION}",
     "llama-server, built from source (80 MB, about 5 minutes on 2 cores)",
 )
-
-
-def _installed_cmake() -> Path | None:
-    cmake = on_path("cmake")
-    return cmake if cmake and has_version(cmake, (3, 19)) else None
-
-
 _CMAKE = Program(
     title="CMake 3.19 or later",
     executable="cmake",
-    find_installed=_installed_cmake,
+    find_installed=lambda: first_usable([on_path("cmake")], (3, 19)),
     debian_package="cmake",
     conda_packages=("cmake>=3.19",),
     conda_size="about 30 MB",

@@ -18,7 +18,7 @@ from typing import Any
 from .directories import occupy
 from .ports import LOOPBACK, free_port
 from .processes import Command, Server, run
-from .programs import Program, has_version, on_path
+from .programs import Program, first_usable, on_path
 from .progress import step
 
 _NAME = "tallygate"  # of the superuser and of the database
@@ -96,10 +96,8 @@ def _installed() -> Path | None:
     candidates = [on_path("postgres")]
     for pattern in _INSTALL_PATTERNS:
         candidates += sorted(Path("/").glob(pattern), reverse=True)
-    for candidate in candidates:
-        if candidate and has_version(candidate, (_OLDEST_VERSION,), cwd="/", **_account()):
-            return candidate.resolve()
-    return None
+    found = first_usable(candidates, (_OLDEST_VERSION,), cwd="/", **_account())
+    return found.resolve() if found else None
 
 
 def _account() -> dict[str, Any]:

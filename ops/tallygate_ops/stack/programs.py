@@ -3,7 +3,8 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,13 +73,16 @@ def on_path(name: str) -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def has_version(program: Path, minimum: tuple[int, ...], **options: Any) -> bool:
-    """Whether `program` runs, and reports at least the `minimum` version."""
-    try:
-        output = subprocess.check_output(
-            [program, "--version"], stderr=subprocess.DEVNULL, text=True, **options
-        )
-    except (OSError, subprocess.CalledProcessError):
-        return False
-    version = re.search(r"[0-9]+(\.[0-9]+)*", output)
-    return version is not None and tuple(map(int, version[0].split("."))) >= minimum
+def first_usable(
+    candidates: Iterable[Path | None], minimum: tuple[int, ...], **options: Any
+) -> Path | None:
+    """The first that runs, and reports at least the `minimum` version."""
+    for program in filter(None, candidates):
+        with suppress(OSError, subprocess.CalledProcessError):
+            output = subprocess.check_output(
+                [program, "--version"], stderr=subprocess.DEVNULL, text=True, **options
+            )
+            version = re.search(r"[0-9]+(\.[0-9]+)*", output)
+            if version and tuple(map(int, version[0].split("."))) >= minimum:
+                return program
+    return None
