@@ -26,6 +26,7 @@ lint: .venv/tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # ARGS="--seed 7 --requests 20000 --faults 80" repeats or shortens a run.
 chaos: .venv/tools

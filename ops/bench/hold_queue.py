@@ -28,8 +28,9 @@ from harness.operating import run_with_ledger, running_console
 from tallygate._io import kafka_clients
 from tallygate_ops.operators import accounts, queue, search
 from tallygate_ops.operators.acting import Signature
-from tallygate_ops.operators.filters import Filter, read_moment
+from tallygate_ops.operators.moments import read_moment
 from tallygate_worker.config import load_config
+from tallygate_worker.ledger.search import Filter
 
 CONFIG = click.argument("path", type=click.Path(exists=True, path_type=Path))
 

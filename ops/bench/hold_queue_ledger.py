@@ -10,11 +10,12 @@ import orjson
 import tallygate_sql
 from harness.deployment import ORDER
 from tallygate import Request
-from tallygate_worker.gate.checks import Evidence, derive
+from tallygate_worker.gate.checks import derive
 from tallygate_worker.gate.claims import Answer
-from tallygate_worker.gate.documents import Document
+from tallygate_worker.gate.documents import check_document
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.verdicts import Hold
-from tallygate_worker.ledger.decisions import Attempt, event_for
+from tallygate_worker.ledger.events import Attempt, event_for
 from tallygate_worker.models.pipeline import Pipeline
 from tallygate_worker.models.prompt import default_prompt
 
@@ -53,7 +54,7 @@ def _sample(prefix, pipelines, era, place):
         unit="USD",
         question="Case @: what is owed for r1 and r3?",
     )
-    evidence = Evidence(Document([(*row, "USD") for row in ORDER]), _answers(place))
+    evidence = Evidence(check_document([(*row, "USD") for row in ORDER]), _answers(place))
     event = event_for(
         Attempt(request, b"", None),
         derive(request, pipelines[policy].policy, evidence),
@@ -73,7 +74,7 @@ def _sample(prefix, pipelines, era, place):
         "body": orjson.dumps(
             request.model_dump(exclude_defaults=True), option=orjson.OPT_SORT_KEYS
         ).decode(),
-        "evidence": orjson.dumps(evidence).decode(),
+        "evidence": evidence.to_json(),
         "event": orjson.dumps(dict(event) | blanks).decode(),
         "event_name": orjson.dumps(name).decode(),
     }

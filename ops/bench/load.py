@@ -18,7 +18,7 @@ from pathlib import Path
 
 from tallygate_worker.config import Postgres, load_config
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.migrations import migrate
+from tallygate_worker.ledger.schema import migrate
 
 HEADERS = {
     "one-document": "description,amount",

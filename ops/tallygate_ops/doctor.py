@@ -1,5 +1,6 @@
 """Try a configuration against the real services, and say how to mend what fails."""
 
+import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -14,14 +15,14 @@ from tallygate_worker.config.models import Model
 from tallygate_worker.errors import Stopped
 from tallygate_worker.kafka.topics import check_topics
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.migrations import check_server, require_migrated
+from tallygate_worker.ledger.schema import check_server, require_migrated
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.prompt_files import load_prompt
 from tallygate_worker.models.providers.wire import Failure
 from tallygate_worker.publishing.divergence import compare_histories
 from tallygate_worker.sources.canary import sample_documents, try_source
-from tallygate_worker.sources.reader import QUICK_S, ReadFailed, SourceReader
+from tallygate_worker.sources.reader import QUICK_S, QueryFailed, ReadFailed, SourceReader
 from tallygate_worker.telemetry.health import Health
 from tallygate_worker.telemetry.logs import configure_logs
 
@@ -93,6 +94,8 @@ async def _run_all(checks: dict[str, _Notes]) -> list[Finding]:
 async def _configuration(config: Config) -> _Notes:
     config.require_judging()
     yield "ok", f"policies {', '.join(config.policies)}"
+    if names := sorted(n for n in os.environ if n.upper().startswith("TALLYGATE_POLICIES")):
+        yield "warning", f"no edit to the file can change what is set by {', '.join(names)}"
 
 
 async def _postgres(config: Config) -> _Notes:
@@ -116,29 +119,34 @@ async def _history(config: Config) -> _Notes:
 
 
 async def _source(config: Config, name: str | None, document_id: str | None) -> _Notes:
-    advice = f"Check sources.{name}." if name else "Run `tallygate migrate`."
-    witnesses = []
+    advice = "Check postgres.dsn, and run `tallygate migrate`."
+    if name:
+        advice = (
+            f"Check sources.{name}. The query must take the ids as `= any($1)` and give the "
+            "columns document_id, row_id, description, amount and unit."
+        )
+    samples = []
     with suppress(Stopped):  # The ledger has a check of its own.
         async with Ledger(config.postgres) as ledger:
-            witnesses = await sample_documents(ledger, config, name)
+            samples = await sample_documents(ledger, config, name)
     try:
         async with SourceReader(config.postgres, name, config.sources.get(name or "")) as source:
             if kind := await source.inexact_amount_type():
                 yield "failed", f"the amount column is {kind}, which is not exact. Make it numeric."
                 return
             if document_id is None:
-                await try_source(source, [], witnesses, quick_s=QUICK_S)
+                await try_source(source, [], samples, quick_s=QUICK_S)
             else:
                 [document] = await source.read([document_id])
     except ReadFailed as error:
-        yield (
-            "failed",
-            f"{error}. {advice} The query must take the ids as `= any($1)` and give the columns "
-            "document_id, row_id, description, amount and unit.",
-        )
+        if isinstance(error, QueryFailed):
+            advice = (
+                f"The query starts and then fails. Run it by hand for {document_id or 'one id'}."
+            )
+        yield "failed", f"{str(error).rstrip('.')}. {advice}"
         return
     if document_id is None:
-        untried = "" if witnesses else "; --document ID tries it on real rows"
+        untried = "" if samples else "; --document ID tries it on real rows"
         yield "ok", f"the query runs and its amounts are exact{untried}"
     elif document.fault:
         yield "failed", document.fault.detail

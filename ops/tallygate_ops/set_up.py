@@ -17,7 +17,7 @@ from tallygate_worker.errors import Stopped
 from tallygate_worker.kafka.offsets import read_offsets
 from tallygate_worker.kafka.topics import create_topics
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.migrations import migrate
+from tallygate_worker.ledger.schema import migrate
 
 _START_TIMEOUT_S = 120
 

@@ -10,11 +10,11 @@ from harness.deployment import Deployment
 from harness.operating import ANN, BOB, Desk
 from tallygate_ops.operators import erasure, replay
 from tallygate_ops.operators.damage import Damaged
-from tallygate_ops.operators.filters import Filter
 from tallygate_ops.operators.history import load_history
 from tallygate_ops.operators.queue import list_holds
 from tallygate_ops.operators.transcripts import load_transcripts
 from tallygate_ops.recovery.rebuilding import Consent, recover
+from tallygate_worker.ledger.search import Filter
 
 pytestmark = pytest.mark.xdist_group("audit")
 

@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from harness.operating import Desk
-from tallygate_ops.operators.filters import Filter, read_moment
+from tallygate_ops.operators.moments import read_moment
 from tallygate_ops.operators.search import count_decisions, stream_decisions
+from tallygate_worker.ledger.search import Filter
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 

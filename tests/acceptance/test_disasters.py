@@ -18,8 +18,8 @@ from tallygate_ops.operators.acting import NotDone, Signature
 from tallygate_ops.operators.replay import replay
 from tallygate_ops.recovery.rebuilding import Consent, recover
 from tallygate_worker.errors import Diverged
-from tallygate_worker.publishing.divergence import Batches, compare_histories, divergence
-from tallygate_worker.publishing.marker import Marker
+from tallygate_worker.ledger.outbox import Batches, Marker
+from tallygate_worker.publishing.divergence import compare_histories, divergence
 
 ANN = Signature("ann", "test")
 

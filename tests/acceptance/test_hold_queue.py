@@ -12,10 +12,11 @@ from harness.deployment import ORDER, Deployment, eventually
 from harness.operating import ANN, BOB, Desk
 from tallygate_ops.operators import erasure, pausing, refusals, replay, review
 from tallygate_ops.operators.acting import NotDone, Signature
-from tallygate_ops.operators.filters import Filter
 from tallygate_ops.operators.overview import load_overview
 from tallygate_ops.operators.queue import stream_holds
 from tallygate_worker.gate.approval import Choice
+from tallygate_worker.ledger.refusals import RecordPlace
+from tallygate_worker.ledger.search import Filter
 from tallygate_worker.models.throttle import Pace
 
 pytestmark = pytest.mark.xdist_group("hold queue")

@@ -15,10 +15,10 @@ from tallygate._io import kafka_clients
 from tallygate._io.aiokafka_patches import UnsupportedAiokafka
 from tallygate.requests import InvalidRequest, read_request
 from tallygate_ops.event_topics import read_records
-from tallygate_worker.intake.admission import payload_hash
+from tallygate_worker.intake.records import payload_hash
 from tallygate_worker.kafka.offsets import read_offsets
 from tallygate_worker.kafka.reader import reading
-from tallygate_worker.ledger.decisions import event_id
+from tallygate_worker.ledger.events import event_id
 
 OVERSIZED = b"x" * 1_100_000
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"

@@ -12,6 +12,7 @@ import tallygate_sql
 from harness.deployment import Deployment, eventually
 from harness.endpoints import error
 from harness.prometheus import run_prometheus, selectors
+from tallygate_worker.ledger.queries import statement
 
 ROOT = Path(__file__).parents[2]
 MONITORING = ROOT / "ops/deploy/monitoring"
@@ -125,7 +126,7 @@ def test_a_long_queue_is_estimated_and_an_old_event_shows(deployment):
     )
     deployment.sql("insert into outbox (queued_at, type, event) values ('2020-01-01', 'held', '')")
     deployment.sql("analyze holds")
-    query = tallygate_sql.queries(deployment.name)["ledger_gauges"]
+    query = statement(tallygate_sql.queries(deployment.name)["queue_gauges"]).text
 
     gauges = {name: (size, age_s) for name, size, age_s in deployment.sql(query, 100)}
 

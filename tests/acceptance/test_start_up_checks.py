@@ -6,7 +6,7 @@ import pytest
 from harness.disasters import Topics, with_ledger
 from tallygate_worker.errors import NotReady
 from tallygate_worker.kafka.topics import check_topics
-from tallygate_worker.ledger.migrations import check_server, require_migrated
+from tallygate_worker.ledger.schema import check_server, require_migrated
 
 
 def test_a_worker_refuses_asynchronous_commits(deployment):

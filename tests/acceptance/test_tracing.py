@@ -2,7 +2,6 @@
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -10,7 +9,7 @@ from structlog.testing import capture_logs
 
 from harness.endpoints import error
 from tallygate_ops.stack.ports import free_port
-from tallygate_worker.telemetry.tracing import traces
+from tallygate_worker.telemetry import tracing
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
@@ -96,9 +95,8 @@ def test_tracing_that_is_off_does_not_touch_the_judge(monkeypatch, variables, wa
         {"EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}"} | variables
     ).items():
         monkeypatch.setenv(f"OTEL_{name}", value)
-    judge = SimpleNamespace(judge=None, askers=[])
 
-    with capture_logs() as logs, traces(judge):
-        assert judge.judge is None
+    with capture_logs() as logs, tracing.exporting_spans():
+        assert tracing.tracer is None
 
     assert len(logs) == warnings

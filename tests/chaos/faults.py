@@ -17,17 +17,17 @@ from harness.deployment import eventually
 from harness.disasters import Topics
 from harness.endpoints import Completion, error
 
-# Longer than the publisher's lease, a claim's lease and a transaction's timeout.
+# Longer than the publisher's lease, a request's lease and a transaction's timeout.
 PAST_EVERY_LEASE_S = 12
 # Each step of intake, deciding and publishing that a busy worker takes again and again.
 STEPS = (
     *("Fetch", "admit", "request_hashes", "OffsetCommit"),
-    *("claim", "recall_answers", "remember_answers", "spent_rows", "decide"),
+    *("lease_requests", "recall_answers", "remember_answers", "spent_rows", "decide"),
     *("advance", "stamped_events", "AddPartitionsToTxn", "Produce", "EndTxn"),
 )
 # Steps that follow only a new producer or a rebalance.
 TAKE_OVER_STEPS = ("InitProducerId", "batches")
-WRITES = ("admit", "claim", "remember_answers", "decide", "advance", "lease_publisher")
+WRITES = ("admit", "lease_requests", "remember_answers", "decide", "advance", "lease_publisher")
 
 
 async def _hang(call):

@@ -17,6 +17,7 @@ import psutil
 import uvloop
 
 import tallygate_sql
+from tallygate_worker.ledger.queries import statement
 
 HOST = "127.0.0.1"
 _KAFKA_STEPS = {
@@ -160,7 +161,7 @@ class Proxy:
     def __init__(self, deployment):
         self._deployment = deployment
         queries = tallygate_sql.queries(deployment.name)
-        self.query_names = {text.encode(): name for name, text in queries.items()}
+        self.query_names = {statement(text).text.encode(): name for name, text in queries.items()}
         self.broker_ports = {}
         self._links = set()
         self._traps = {}

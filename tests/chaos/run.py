@@ -18,7 +18,7 @@ from tallygate_ops.stack.ports import free_port
 
 _FAULTS_AT_ONCE = 4
 _TICK_S = 0.2
-_MOST_TRIES = 20
+_MOST_TRIES = 150
 # These cost much more than the others, or last, so a long run has only a few of each.
 _RARE = {"rewind the group": 2, "add a partition": 3}
 _ALONE = "rewind the group"

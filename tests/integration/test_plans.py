@@ -5,8 +5,10 @@ import re
 
 import pytest
 
+import tallygate_sql
 from harness.deployment import Deployment
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.queries import statement
 from tallygate_worker.telemetry.health import Health
 
 pytestmark = pytest.mark.xdist_group("plans")
@@ -24,7 +26,7 @@ def config(services, tmp_path_factory):
 def plan_of(config, name):
     async def job():
         async with Ledger(config.postgres, Health()) as ledger, ledger.lend() as connection:
-            query = ledger.queries[name]
+            query = statement(tallygate_sql.queries(ledger.schema)[name]).text
             nulls = ["null"] * max(map(int, re.findall(r"\$(\d+)", query)))
             await connection.execute(f"prepare planned as {query}")
             return await connection.fetch(f"explain execute planned({', '.join(nulls)})")
@@ -40,8 +42,8 @@ def test_a_batch_is_joined_by_hashing_and_reads_only_its_own_rows(config, name):
     assert not re.search("Join Filter: .*(request_id|key)|Seq Scan on pending", plan)
 
 
-def test_a_claim_does_not_sort_the_queue(config):
-    plan = plan_of(config, "claim")
+def test_leasing_does_not_sort_the_queue(config):
+    plan = plan_of(config, "lease_requests")
 
     assert "Index Scan using pending_ready" in plan
     assert "Sort" not in plan

@@ -30,7 +30,7 @@ from harness.endpoints import Endpoint
 from tallygate_ops.stack import run_kafka, run_postgres, spawn
 from tallygate_ops.stack.ports import free_port
 from tallygate_worker.config import Source
-from tallygate_worker.sources.reader import SourceReader, SourceUnavailable
+from tallygate_worker.sources.reader import QueryFailed, SourceReader
 
 PASSWORD = "kafka-secret-4711"
 SECURITY = "org.apache.kafka.common.security"
@@ -213,13 +213,12 @@ def test_workers_and_commands_run_through_pgbouncer_in_transaction_mode(services
 
         async def read_writing_source():
             query = f"select *, nextval('{deployment.name}.counter') from ({default}) rows"
-            config = deployment.config.model_copy(update={"sources": {"s": Source(query=query)}})
-            async with SourceReader(config, "s") as source:
+            async with SourceReader(deployment.config.postgres, "s", Source(query=query)) as source:
                 await source.read([held["document_id"]])
 
         default = tallygate_sql.queries(deployment.name)["default_source"]
         deployment.sql("create sequence counter")
-        with pytest.raises(SourceUnavailable, match="read-only transaction"):
+        with pytest.raises(QueryFailed, match="read-only transaction"):
             asyncio.run(read_writing_source())
 
         async def read_one(connection, event):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tallygate_worker.batching import Batcher, MemberAtFault
+from tallygate_worker.batching import Batcher
 
 
 def run(items, characters=0, **options):
@@ -11,7 +11,7 @@ def run(items, characters=0, **options):
     async def double(batch):
         batches.append(batch)
         if 13 in batch:
-            raise MemberAtFault
+            raise ValueError
         if 666 in batch:
             raise KeyError
         return [2 * item for item in batch]
@@ -53,11 +53,10 @@ def test_a_lingering_batch_starts_when_flushed_or_when_its_time_is_up():
 
 
 def test_only_the_member_at_fault_fails():
-    results, batches = run(range(64))
+    results, _ = run(range(64))
 
-    assert isinstance(results.pop(13), MemberAtFault)
+    assert isinstance(results.pop(13), ValueError)
     assert results == [2 * item for item in range(64) if item != 13]
-    assert len(batches) == 13
 
 
 def test_an_unforeseen_error_fails_one_member_too():

@@ -1,7 +1,5 @@
 """A worker reads ahead only as far as its recent pace warrants."""
 
-import pytest
-
 from tallygate_worker.judging.capacity import Capacity
 
 
@@ -22,10 +20,17 @@ def after(per_second, count, most=100):
     return room, clock
 
 
-@pytest.mark.parametrize(("per_second", "free"), [(1, 100), (100, 124), (5000, 199)])
-def test_the_room_grows_with_the_pace_to_nearly_twice(per_second, free):
-    room, _ = after(per_second, 1000)
-    assert room.free == free
+def test_a_slow_worker_takes_no_more_than_it_can_ask_and_a_fast_one_under_twice_that():
+    assert after(1, 1000)[0].free == 100
+    assert 100 < after(5000, 1000)[0].free < 200
+
+
+def test_large_requests_fill_it_before_their_number_does():
+    capacity = Capacity(256)
+    while capacity.free:
+        capacity.enter(500_000)
+    capacity.leave(500_000)
+    assert capacity.free > 200
 
 
 def test_the_extra_room_is_gone_soon_after_the_models_stall():

@@ -9,9 +9,10 @@ import pytest
 from tallygate import Request
 from tallygate.events import HoldReason
 from tallygate_worker.gate import arithmetic
-from tallygate_worker.gate.checks import Evidence, acceptance, derive, may_be_early, permit, screen
+from tallygate_worker.gate.checks import check_rows, derive, may_be_early, permit, screen
 from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.documents import Document, check_document
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import Accept, Hold
 
@@ -496,7 +497,8 @@ def test_a_detail_gives_the_facts(case, words):
 
 
 def test_an_amount_whose_precision_an_operator_allows_is_not_rounded():
-    assert acceptance(a_request(), Decimal("1.005"), [], []).value == "1.005"
+    rows = check_document(rows_of("1.005")).rows
+    assert check_rows(a_request(), a_policy(), rows, rows, [], {})[0].value == "1.005"
 
 
 def test_mending_each_fault_in_turn_meets_the_reasons_in_their_documented_order():

@@ -6,9 +6,10 @@ from collections import Counter
 from fractions import Fraction
 
 from tallygate import Request
-from tallygate_worker.gate.checks import Evidence, derive
+from tallygate_worker.gate.checks import derive
 from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.documents import check_document
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.policy import Policy
 
 PLACES = {"USD": 2, "JPY": 0, "KWD": 3, "kWh": None}

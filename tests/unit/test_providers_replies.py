@@ -10,7 +10,8 @@ import pytest
 
 from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers import adapter_for
-from tallygate_worker.models.providers.wire import Adapter, Completion, Failure
+from tallygate_worker.models.providers.chat import Chat
+from tallygate_worker.models.providers.wire import Completion, Failure
 
 ANSWER = '{"value": "64.90"}'
 
@@ -97,7 +98,7 @@ def quota(name: str) -> dict[str, Any]:
 
 
 @cache
-def adapter(api: str) -> Adapter:
+def adapter(api: str) -> Chat:
     model = Model(name="a", family="f", api=api, base_url="http://127.0.0.1:1", model="m")
     return adapter_for(model, api_key=None, system="rules", schema={})
 

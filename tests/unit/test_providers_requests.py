@@ -11,7 +11,8 @@ from tallygate import exact_json
 from tallygate.faults import describe
 from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers import adapter_for
-from tallygate_worker.models.providers.wire import Adapter, Turn
+from tallygate_worker.models.providers.chat import Chat
+from tallygate_worker.models.providers.wire import Turn
 
 APIS = ["openai", "anthropic", "gemini", "ollama"]
 SCHEMA = {
@@ -31,7 +32,7 @@ def model(toml: str = "", **settings: Any) -> Model:
     return Model(**usual | settings | tomllib.loads(toml, parse_float=Decimal))
 
 
-def adapter(toml: str = "", api_key: str | None = None, **settings: Any) -> Adapter:
+def adapter(toml: str = "", api_key: str | None = None, **settings: Any) -> Chat:
     return adapter_for(model(toml, **settings), api_key=api_key, system="rules", schema=SCHEMA)
 
 

@@ -14,15 +14,9 @@ _PAUSE_EACH_S = 0.0005
 
 
 async def let_work_gather(just_done: int, *, longest_s: float = 0.015) -> None:
-    """A statement or a transaction has a cost whatever it holds. So the busier, the longer the
-    pause after one: none to speak of at a hundred items a second, and the longest at two thousand.
-    """
+    """Pause in proportion to the last batch's size, so that more share the next's fixed cost."""
     if just_done > 1:
         await asyncio.sleep(min(just_done * _PAUSE_EACH_S, longest_s))
-
-
-class MemberAtFault(Exception):
-    """A batch failed because of what one of its members holds."""
 
 
 class Batcher(Generic[Item, Result]):

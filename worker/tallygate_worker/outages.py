@@ -6,15 +6,22 @@ resumes it.
 """
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import NoReturn
 
-from tallygate_worker.backoff import backoff
+from tallygate_worker.telemetry import metrics
 from tallygate_worker.telemetry.health import Health
 
 LONGEST_RETRY_AFTER_S = 3600
+
+
+def backoff(failures: int, *, first_s: float, longest_s: float) -> float:
+    """Doubles with each failure, less up to half so that waiters do not return together."""
+    ceiling: float = min(longest_s, first_s * 2 ** min(failures - 1, 30))
+    return ceiling * random.uniform(0.5, 1)
 
 
 class Postponed(Exception):
@@ -47,6 +54,7 @@ class Breaker:
         *,
         patience_s: float,
     ) -> None:
+        metrics.WAITING.labels(service)
         self.service = service
         self.outages = 0
         self.paused = False

@@ -135,5 +135,6 @@ def _refuse_single_underscores(tables: Table, only: str | None) -> None:
             misspelt = variable.upper().startswith(start) and not rest.startswith("_")
             if misspelt and variable not in api_keys and not _is_service_link(rest):
                 raise UnusableConfig(
-                    f"{variable}: two underscores follow the section, as in {start}_{rest}"
+                    f"{variable}: two underscores follow the section and each table's name, "
+                    f"as in {start}_{rest}"
                 )

@@ -24,7 +24,8 @@ grant select, update (paused_at) on paused_policies to tallygate_worker; -- for 
 
 -- The operator cannot change an amount in the source, or the rules.
 grant select on requests, pending, decisions, holds, spent_rows, refusals, offsets, paused_policies,
-                actions, pipelines, policy_runs, calls, outbox, batches, workers, tallies, source_rows
+                actions, pipelines, policy_runs, calls, outbox, batches, workers, tallies,
+                source_rows, request_states
     to tallygate_operator;
 grant insert on actions, decisions, spent_rows, outbox to tallygate_operator;
 grant insert, update, delete on pending, holds, paused_policies to tallygate_operator;

@@ -1,15 +1,11 @@
 """Check one request's records against each other, and derive its decisions again. No I/O."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-
-import asyncpg
 
 from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
 from tallygate.events import UNDECIDED
 from tallygate_ops.audit.findings import Finding, Totals
-from tallygate_ops.operators.acting import Action
-from tallygate_ops.operators.damage import UNREADABLE
+from tallygate_ops.operators.damage import UNREADABLE, state_fault
 from tallygate_ops.operators.review import proposals, seconded
 from tallygate_worker.gate.approval import (
     Choice,
@@ -18,15 +14,13 @@ from tallygate_worker.gate.approval import (
     rejected_by,
     undecided,
 )
-from tallygate_worker.gate.checks import Evidence, derive, is_rejected
+from tallygate_worker.gate.checks import derive, is_rejected
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.verdicts import listed
-from tallygate_worker.ledger.decisions import (
-    Attempt,
-    event_for,
-    rejection_of,
-    stored_evidence,
-)
+from tallygate_worker.ledger.actions import Action
+from tallygate_worker.ledger.events import Attempt, event_for, rejection_of
+from tallygate_worker.ledger.requests import RequestRecords, StoredDecision, StoredRequest
 
 Decided = Accepted | Held | Rejected
 
@@ -39,77 +33,61 @@ class _Altered(Exception):
     """The message completes a sentence that starts with the decision's name."""
 
 
-@dataclass(slots=True)
-class RequestRecords:
-    """Every row that the ledger has for one request id."""
-
-    request_id: str
-    request: asyncpg.Record | None = None
-    decisions: list[asyncpg.Record] = field(default_factory=list)
-    states: list[tuple[str, int]] = field(default_factory=list)
-    queued: asyncpg.Record | None = None
-    """Its row in `holds`."""
-    actions: list[Action] = field(default_factory=list)
-    spent: set[str] = field(default_factory=set)
-
-    def action(self, name: str, attempt: int) -> Action:
-        for action in reversed(self.actions):
-            if action.stands_as(name, attempt):
-                return action
-        raise _Altered(f"is not the gate's, but no operator is recorded to {name} it")
+def _action(records: RequestRecords, name: str, attempt: int) -> Action:
+    for action in reversed(records.actions):
+        if action.stands_as(name, attempt):
+            return action
+    raise _Altered(f"is not the gate's, but no operator is recorded to {name} it")
 
 
 def _gaps(records: RequestRecords) -> Iterator[Finding]:
     """A request is in exactly one state, and each attempt before the last ended in a hold."""
-    held = {row["attempt"] for row in records.decisions if row["type"] == "held"}
-    closed = [(row["type"], row["attempt"]) for row in records.decisions if row["type"] != "held"]
-    states = records.states + closed
-    if not states:
-        yield Finding("missing", records.request_id, "It is not pending, held or closed.")
-    elif len(states) > 1:
-        both = " and ".join(state for state, _ in states)
-        yield Finding("doubled", records.request_id, f"It is both {both}.")
-    else:
-        [(state, last)] = states
-        due = range(1, min(last + (state == "held"), len(held) + 2))
-        if absent := [attempt for attempt in due if attempt not in held]:
-            detail = f"The ledger has no decision on attempt {absent[0]}."
-            yield Finding("missing", records.request_id, detail)
+    if fault := state_fault(records.states):
+        yield Finding(
+            "doubled" if records.states else "missing", records.request_id, f"It {fault}."
+        )
+        return
+    [(state, last)] = records.states
+    held = {row.attempt for row in records.decisions if row.type == "held"}
+    due = range(1, min(last + (state == "held"), len(held) + 2))
+    if absent := [attempt for attempt in due if attempt not in held]:
+        detail = f"The ledger has no decision on attempt {absent[0]}."
+        yield Finding("missing", records.request_id, detail)
 
 
-def _intact_event(row: asyncpg.Record, request: asyncpg.Record) -> Decided:
-    event = read_event(row["event"].encode())
+def _intact_event(row: StoredDecision, request: StoredRequest) -> Decided:
+    event = read_event(row.event.encode())
     if isinstance(event, Refused):
         raise _Altered("holds a refusal's event")
-    stored = {name: row[name] for name in _COLUMNS} | {
-        "request_hash": request["request_hash"].hex(),
-        "document_id": request["document_id"],
+    stored = {name: getattr(row, name) for name in _COLUMNS} | {
+        "request_hash": request.request_hash.hex(),
+        "document_id": request.document_id,
     }
-    if differing := [name for name, value in stored.items() if vars(event).get(name) != value]:
+    if differing := [name for name, value in stored.items() if getattr(event, name, None) != value]:
         raise _Altered(f"has an event whose {differing[0]} is not the ledger's")
-    if event.policy != request["policy"]:
+    if event.policy != request.policy:
         raise _Altered("has an event whose policy is not its request's")
     return event
 
 
 def _misqueued(records: RequestRecords, last: Decided | None) -> Iterator[Finding]:
     """The queue is filtered and replayed by columns that are copies of the hold's decision."""
-    if (queued := records.queued) is None or not isinstance(last, Held):
+    if (queued := records.hold) is None or not isinstance(last, Held):
         return
     copied = ("attempt", "reason", "policy", "document_id", "pipeline_version")
     due = {name: getattr(last, name) for name in copied} | {"held_at": last.decided_at}
-    if differing := [name for name, value in due.items() if queued[name] != value]:
+    if differing := [name for name, value in due.items() if getattr(queued, name) != value]:
         detail = f"The open hold's {differing[0]} is not its decision's."
         yield Finding("altered", records.request_id, detail)
     proposers = [each.operator for each in proposals(records.actions, last.attempt)]
-    if queued["proposed_by"] not in (None, *proposers):
+    if queued.proposed_by not in (None, *proposers):
         detail = "The open hold names a proposer, but no such proposal is recorded."
         yield Finding("altered", records.request_id, detail)
 
 
 def _check_approval(records: RequestRecords, event: Accepted, policy: Policy | None) -> None:
     """It needs no text or evidence, so it holds for erased requests too."""
-    approval = records.action("approve", event.attempt)
+    approval = _action(records, "approve", event.attempt)
     if policy is None:
         raise _Altered("was approved under no policy")
     operators = seconded(records.actions, approval.operator, event.attempt, approval.details)
@@ -127,7 +105,7 @@ def _require_same(stored: Decided, derived: Decided) -> None:
     if stored.type != derived.type:
         reason = getattr(derived, "reason", None) or getattr(derived, "value", None)
         raise _Altered(f"does not follow from its evidence, which gives {derived.type} ({reason})")
-    for name, value in vars(derived).items():
+    for name, value in derived:
         if name not in _NOT_DERIVED and (said := getattr(stored, name)) != value:
             what = "other metadata" if name == "metadata" else f"the {name} {said}, not {value},"
             raise _Altered(f"has {what} and so does not follow from its request and evidence")
@@ -135,14 +113,6 @@ def _require_same(stored: Decided, derived: Decided) -> None:
 
 def _was_waiting(event: Decided) -> bool:
     return isinstance(event, Rejected) and event.reason == UNDECIDED
-
-
-def _as_it_ruled(policy: Policy, request: Request, evidence: Evidence) -> Policy:
-    """The policy that gives, under today's rules, what `policy` gave under the evidence's."""
-    if evidence.version == 1 and (rate := request.rate):
-        rounding = {"rounding": rate.rounding, "places": {request.unit: rate.places}}
-        return policy.model_copy(update=rounding)
-    return policy
 
 
 class Deriver:
@@ -160,8 +130,8 @@ class Deriver:
             return
         yield from _gaps(records)
         try:
-            request = stored["body"] and read_request(stored["body"].encode())
-            intact = not request or request.content_hash() == stored["request_hash"]
+            request = read_request(stored.body.encode()) if stored.body else None
+            intact = not request or request.content_hash() == stored.request_hash
         except ValueError:
             intact = False
         if not intact:
@@ -177,7 +147,7 @@ class Deriver:
                 self._check_decision(records, request, row, event, hold)
             except (_Altered, *UNREADABLE) as error:
                 cause = error if isinstance(error, _Altered) else "cannot be read"
-                detail = f"The {row['type']} decision of attempt {row['attempt']} {cause}."
+                detail = f"The {row.type} decision of attempt {row.attempt} {cause}."
                 yield Finding("altered", request_id, detail)
         yield from _misqueued(records, event)
         yield from self._misspent(records, event)
@@ -186,23 +156,23 @@ class Deriver:
         self,
         records: RequestRecords,
         request: Request | None,
-        row: asyncpg.Record,
+        row: StoredDecision,
         event: Decided,
         hold: Decided | None,
     ) -> None:
         assert records.request is not None
-        if row["recovered_at"]:
+        if row.recovered_at:
             self._totals.recovered += 1
             return
         self._check_authority(records, event, hold)
-        if row["evidence"] is None and records.request["erased_at"]:
+        if row.evidence is None and records.request.erased_at:
             self._totals.erased += 1
             return
         if not (hold and isinstance(event, Rejected)):
-            if not request or row["evidence"] is None:
+            if not request or row.evidence is None:
                 raise _Altered("has lost its request's text or its evidence, but was never erased")
-            attempt = Attempt(request, records.request["request_hash"], None, event.attempt)
-            evidence = stored_evidence(row["evidence"])
+            attempt = Attempt(request, records.request.request_hash, None, event.attempt)
+            evidence = Evidence.stored(row.evidence)
             if hold and isinstance(event, Accepted):
                 _require_same(event, self._by_operators(records, attempt, event, evidence))
             elif _was_waiting(event):
@@ -219,7 +189,7 @@ class Deriver:
     ) -> None:
         """The pipeline and the operators' actions, which outlive an erasure."""
         if isinstance(event, Rejected) and (hold or _was_waiting(event)):
-            operator = records.action("reject", event.attempt).operator
+            operator = _action(records, "reject", event.attempt).operator
             if not event.detail.startswith(rejected_by(operator)):
                 raise _Altered(f"does not name {operator}, who is recorded to have rejected it")
             if isinstance(hold, Held):
@@ -231,7 +201,7 @@ class Deriver:
 
     def _by_the_gate(self, attempt: Attempt, version: str, evidence: Evidence) -> Decided:
         policy = self._policies[version]
-        policy = policy and _as_it_ruled(policy, attempt.request, evidence)
+        policy = policy and evidence.as_it_ruled(attempt.request, policy)
         verdict = derive(attempt.request, policy, evidence)
         final = is_rejected(verdict, policy)
         return event_for(
@@ -243,10 +213,10 @@ class Deriver:
     ) -> Decided:
         policy = self._policies[event.pipeline_version]
         assert policy is not None
-        approved = records.action("approve", attempt.number).details
+        approved = _action(records, "approve", attempt.number).details
         choice = Choice(approved["rows"], approved["minus_rows"], approved["overrides"])
         checked = check_approval(
-            attempt.request, _as_it_ruled(policy, attempt.request, evidence), evidence, choice
+            attempt.request, [evidence.as_it_ruled(attempt.request, policy)], evidence, choice
         )
         if checked.obstacles or checked.total is None:
             raise _Altered(f"breaks a rule that nobody overrode ({checked.obstacles[0].reason})")
@@ -272,11 +242,7 @@ class Deriver:
         if unspent := sorted(due - records.spent):
             detail = f"Rows that it counted are not spent in its name: {listed(unspent)}."
             yield Finding("missing", records.request_id, detail)
-        if (
-            records.decisions
-            and records.decisions[-1]["recovered_at"]
-            and isinstance(last, Accepted)
-        ):
+        if records.decisions and records.decisions[-1].recovered_at and isinstance(last, Accepted):
             due = {*last.rows, *last.minus_rows}  # In doubt, a recovery spends them.
         if stray := sorted(records.spent - due):
             detail = f"Rows that it never counted are spent in its name: {listed(stray)}."

@@ -8,22 +8,29 @@ up in the ledger again. No snapshot is kept for long, since it would stop the qu
 
 import sqlite3
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from aiokafka import ConsumerRecord
 
 from tallygate import exact_json
-from tallygate_ops.audit.deriving import Deriver, RequestRecords
+from tallygate_ops.audit.deriving import Deriver
 from tallygate_ops.audit.findings import Finding, Totals
 from tallygate_ops.audit.register import Mismatch, Register, Side, digest_of, name_of
 from tallygate_ops.event_topics import event_offsets, read_records
-from tallygate_ops.operators.acting import Action
-from tallygate_ops.operators.damage import UNREADABLE
-from tallygate_ops.operators.transactions import snapshot
 from tallygate_worker.config import Addresses
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger.audit import (
+    audit_latecomers,
+    audit_outbox,
+    audit_refusals,
+    audit_stretch,
+)
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.policies import pipeline_contents
+from tallygate_worker.ledger.refusals import RecordPlace, StoredRefusal
+from tallygate_worker.ledger.requests import records_between
+from tallygate_worker.ledger.search import EARLIEST
 from tallygate_worker.models.pipeline import version_of
 
 _AT_ONCE = 500
@@ -53,33 +60,6 @@ async def audit(
             "300 bytes free for each decision."
         ) from None
     return walk.totals
-
-
-class _RecordsById(dict[str, RequestRecords]):
-    def __missing__(self, request_id: str) -> RequestRecords:
-        return self.setdefault(request_id, RequestRecords(request_id))
-
-
-async def _read_stretch(ledger: Ledger, after: str) -> tuple[Iterable[RequestRecords], str]:
-    by_id = _RecordsById()
-    async with snapshot(ledger) as moment:
-        last = await moment.value("audit_stretch", after, _AT_ONCE, _STRETCH_BYTES)
-        stretch = after, last or _AFTER_EVERY_ID
-        for row in await moment.fetch("audit_requests", *stretch):
-            by_id[row["request_id"]].request = row
-        for row in await moment.fetch("audit_decisions", *stretch):
-            by_id[row["request_id"]].decisions.append(row)
-        for row in await moment.fetch("audit_holds", *stretch):
-            by_id[row["request_id"]].queued = row
-            by_id[row["request_id"]].states.append(("held", row["attempt"]))
-        for request_id, attempt in await moment.fetch("audit_pending", *stretch):
-            by_id[request_id].states.append(("pending", attempt))
-        for row in await moment.fetch("audit_actions", *stretch):
-            with suppress(*UNREADABLE):  # A decision that needs it is reported.
-                by_id[row["request_id"]].actions.append(Action.stored(row))
-        for request_id, row_id in await moment.fetch("audit_spent", *stretch):
-            by_id[request_id].spent.add(row_id)
-    return by_id.values(), stretch[1]
 
 
 class _Walk:
@@ -117,7 +97,7 @@ class _Walk:
     async def _learn_policies(self, versions: set[str]) -> None:
         for version in versions - self._versions:
             self._versions.add(version)
-            contents = await self._ledger.value("pipeline", version) or ""
+            contents = await pipeline_contents(self._ledger, version=version) or ""
             if version_of(contents.encode()) == version:
                 policy = exact_json.loads(contents)["policy"]
                 self._policies[version] = policy and Policy.stored(policy)
@@ -126,28 +106,33 @@ class _Walk:
         deriver = Deriver(self._topics.prefix, self._policies, self.totals)
         after = ""
         while after != _AFTER_EVERY_ID:
-            by_id, after = await _read_stretch(self._ledger, after)
-            decisions = [row for records in by_id for row in records.decisions]
-            await self._learn_policies({row["pipeline_version"] for row in decisions})
-            for records in by_id:
+            last = await audit_stretch(
+                self._ledger, after=after, most=_AT_ONCE, most_bytes=_STRETCH_BYTES
+            )
+            # No id has a control character, so none lies between `after` and `first`.
+            first, after = f"{after}\x01", last or _AFTER_EVERY_ID
+            stretch = await records_between(self._ledger, first=first, last=after)
+            decisions = [row for records in stretch for row in records.decisions]
+            await self._learn_policies({row.pipeline_version for row in decisions})
+            for records in stretch:
                 for finding in deriver.check(records):
                     self._report(finding)
-            self._enter(Side.LEDGER, (row["event"] for row in decisions))
+            self._enter(Side.LEDGER, (row.event for row in decisions))
             self._on_progress(self.totals)
 
     async def refusals(self) -> None:
-        after = -1, -1, b""
-        while rows := await self._ledger.fetch("audit_refusals", *after, _AT_ONCE):
+        after = StoredRefusal(EARLIEST)
+        while rows := await audit_refusals(self._ledger, after=after, limit=_AT_ONCE):
             self.totals.refusals += len(rows)
-            self._enter(Side.LEDGER, (row["event"] for row in rows))
-            after = rows[-1]["partition"], rows[-1]["offset"], rows[-1]["payload_hash"]
+            self._enter(Side.LEDGER, (row.event for row in rows))
+            after = rows[-1]
 
     async def outbox(self) -> None:
         after = 0
-        while rows := await self._ledger.fetch("audit_outbox", after, _AT_ONCE):
-            self.totals.unpublished += len(rows)
-            self._enter(Side.OUTBOX, (row["event"] for row in rows))
-            after = rows[-1]["position"]
+        while events := await audit_outbox(self._ledger, after=after, limit=_AT_ONCE):
+            self.totals.unpublished += len(events)
+            self._enter(Side.OUTBOX, events.values())
+            after = max(events)
 
     async def published(self, records: list[ConsumerRecord]) -> None:
         entries = []
@@ -176,11 +161,9 @@ class _Walk:
     async def _look_again(self, absent: list[Mismatch]) -> None:
         names = [each.name for each in absent]
         request_ids = [n.request_id for n in names if n.request_id and "\0" not in n.request_id]
-        places = [(name.partition, name.offset) for name in names if name.refusal_id]
+        places = [RecordPlace(n.partition or 0, n.offset or 0) for n in names if n.refusal_id]
         found = {}
-        for (text,) in await self._ledger.fetch(
-            "audit_latecomers", request_ids, *columns(places, 2)
-        ):
+        for text in await audit_latecomers(self._ledger, request_ids=request_ids, places=places):
             if named := name_of(text.encode()):
                 found[named[0]] = digest_of(text.encode()).hex().upper()
         for mismatch in absent:

@@ -1,22 +1,24 @@
 """The browser console, and the operators who may log in to it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+import os
 
 import click
 
+from tallygate_ops.cli.listing import print_table
 from tallygate_ops.cli.operating import (
     say,
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.shell import config_option, json_option, print_json
-
-if TYPE_CHECKING:
-    from tallygate_ops.operators.acting import Signature
-    from tallygate_worker.config import Addresses
-    from tallygate_worker.ledger.database import Ledger
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.shell import print_json
+from tallygate_ops.console.access import Access
+from tallygate_ops.console.app import build_app, listen, serve
+from tallygate_ops.operators.accounts import issue_token, remove_operator
+from tallygate_ops.operators.acting import Signature
+from tallygate_worker.config import Addresses
+from tallygate_worker.ledger.accounts import list_operators
+from tallygate_worker.ledger.database import Ledger
 
 
 @click.command()
@@ -38,11 +40,6 @@ if TYPE_CHECKING:
 )
 def console(host: str, port: int, url: str | None, proxy_header: str | None) -> None:
     """Serve the hold queue to a browser. Log in with a token from `tallygate operators add`."""
-    import os
-
-    from tallygate_ops.console.access import Access
-    from tallygate_ops.console.app import build_app, listen, serve
-    from tallygate_ops.operators.accounts import list_operators
 
     async def job(addresses: Addresses, ledger: Ledger) -> None:
         access = Access(url, proxy_header, os.environ.get("TALLYGATE_PROXY_SECRET", ""))
@@ -68,8 +65,6 @@ def operators() -> None:
 @signed
 def add(name: str, by: Signature, as_json: bool) -> None:
     """Print a new token for an operator. It replaces any that they had."""
-    from tallygate_ops.operators.accounts import issue_token
-
     token = with_ledger(lambda _, ledger: issue_token(ledger, name, by))
     if as_json:
         print_json({"token": token})
@@ -84,8 +79,6 @@ def add(name: str, by: Signature, as_json: bool) -> None:
 @signed
 def remove(name: str, by: Signature) -> None:
     """Revoke an operator's token, and log them out."""
-    from tallygate_ops.operators.accounts import remove_operator
-
     with_ledger(lambda _, ledger: remove_operator(ledger, name, by))
     say(f"Removed {name}.")
 
@@ -95,9 +88,6 @@ def remove(name: str, by: Signature) -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """List the operators who have a token."""
-    from tallygate_ops.cli.listing import print_table
-    from tallygate_ops.operators.accounts import list_operators
-
     added = with_ledger(lambda _, ledger: list_operators(ledger))
     if as_json:
         for name, added_at in added.items():

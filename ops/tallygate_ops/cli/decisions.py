@@ -1,12 +1,13 @@
 """Commands that look back: at decisions, at what operators did, and at whether it all adds up."""
 
-from __future__ import annotations
-
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from tallygate_ops.audit import walk
+from tallygate_ops.audit.findings import Finding, Totals
+from tallygate_ops.cli.listing import print_pages, print_table, progress_bar
 from tallygate_ops.cli.operating import (
     filtered,
     limit_option,
@@ -15,12 +16,14 @@ from tallygate_ops.cli.operating import (
     summary_option,
     with_ledger,
 )
-from tallygate_ops.cli.shell import config_option, json_option, print_json
-
-if TYPE_CHECKING:
-    from tallygate_ops.operators.filters import Filter
-    from tallygate_worker.config import Addresses
-    from tallygate_worker.ledger.database import Ledger
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.shell import print_json
+from tallygate_ops.operators.damage import decoding
+from tallygate_ops.operators.search import count_decisions, stream_actions, stream_decisions
+from tallygate_worker.config import Addresses
+from tallygate_worker.ledger.audit import audit_size
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.search import Filter
 
 
 def _outcome(event: dict[str, Any]) -> str:
@@ -30,8 +33,6 @@ def _outcome(event: dict[str, Any]) -> str:
 
 
 def _cells(event: dict[str, Any]) -> tuple[object, ...]:
-    from tallygate_ops.operators.damage import decoding
-
     with decoding(f"an event of {event.get('request_id', 'some request')}"):
         return (
             datetime.fromisoformat(event["decided_at"]),
@@ -49,8 +50,6 @@ def _cells(event: dict[str, Any]) -> tuple[object, ...]:
 @limit_option
 def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> None:
     """Search past decisions, newest first. --json prints their events."""
-    from tallygate_ops.cli.listing import print_pages, print_table
-    from tallygate_ops.operators.search import count_decisions, stream_decisions
 
     async def summarise(_: Addresses, ledger: Ledger) -> None:
         counts = await count_decisions(ledger, wanted)
@@ -86,9 +85,6 @@ def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -
 @limit_option
 def actions(limit: int | None, as_json: bool, **wanted: Any) -> None:
     """List what operators did, with who, when and why, newest first."""
-    from tallygate_ops.cli.listing import print_pages
-    from tallygate_ops.operators.search import stream_actions
-
     with_ledger(
         lambda _, ledger: print_pages(
             lambda page: stream_actions(ledger, page=page, **wanted),
@@ -109,9 +105,6 @@ def audit(as_json: bool) -> None:
 
     Names each altered, missing or doubled record, and then exits with 1. Workers may be running.
     """
-    from tallygate_ops.audit import walk
-    from tallygate_ops.audit.findings import Finding, Totals
-    from tallygate_ops.cli.listing import progress_bar
 
     def report(finding: Finding) -> None:
         if as_json:
@@ -121,7 +114,7 @@ def audit(as_json: bool) -> None:
 
     async def job(config: Addresses, ledger: Ledger) -> Totals:
         with progress_bar() as bar:
-            task = bar.add_task("Auditing", total=2 * await ledger.value("audit_size"))
+            task = bar.add_task("Auditing", total=2 * await audit_size(ledger))
             return await walk.audit(
                 config,
                 ledger,

@@ -1,24 +1,25 @@
 """Commands that remove text from the ledger."""
 
-from __future__ import annotations
-
+from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 
+from tallygate_ops.cli.listing import cell, progress_bar
 from tallygate_ops.cli.operating import (
     moment_option,
     say,
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.shell import config_option, json_option, print_json
-
-if TYPE_CHECKING:
-    from tallygate_ops.operators.acting import Signature
-    from tallygate_worker.config import Addresses
-    from tallygate_worker.ledger.database import Ledger
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.shell import print_json
+from tallygate_ops.operators import erasure
+from tallygate_ops.operators.acting import Signature
+from tallygate_ops.operators.erasure import Erasure, erase_document, out_of_reach
+from tallygate_worker.config import Addresses
+from tallygate_worker.gate.verdicts import listed
+from tallygate_worker.ledger.database import Ledger
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
 
@@ -41,10 +42,6 @@ def erase(document_id: str, by: Signature, as_json: bool, **options: bool) -> No
 
     Ids, hashes and amounts stay. A request that is still open is left whole, and named.
     """
-    from dataclasses import asdict
-
-    from tallygate_ops.operators.erasure import Erasure, erase_document, out_of_reach
-    from tallygate_worker.gate.verdicts import listed
 
     async def job(config: Addresses, ledger: Ledger) -> tuple[Erasure, list[str]]:
         done = await erase_document(config, ledger, document_id, by, **options)
@@ -82,8 +79,6 @@ def erase(document_id: str, by: Signature, as_json: bool, **options: bool) -> No
 @signed
 def prune(older_than: datetime, dry_run: bool, by: Signature, as_json: bool) -> None:
     """Erase the text of every request that was closed long enough ago. It cannot be undone."""
-    from tallygate_ops.cli.listing import cell, progress_bar
-    from tallygate_ops.operators import erasure
 
     async def job(config: Addresses, ledger: Ledger) -> tuple[int, list[str]]:
         with progress_bar() as bar:

@@ -1,22 +1,33 @@
 """Commands that measure the judgment: `eval`, and the two that give it prompts and cases."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
 
 import click
 
+from tallygate._io.config_file import file_in_use
+from tallygate_ops.cli.evaluation_view import counting, print_report
 from tallygate_ops.cli.local import stack_errors
 from tallygate_ops.cli.operating import moment_option, say, with_ledger
-from tallygate_ops.cli.shell import config_option, config_path, json_option, print_json
-
-if TYPE_CHECKING:
-    from tallygate_worker.config import Addresses, Config
-    from tallygate_worker.config.models import Model
-    from tallygate_worker.ledger.database import Ledger
+from tallygate_ops.cli.options import config_option, config_path, json_option
+from tallygate_ops.cli.shell import print_json
+from tallygate_ops.evaluation import runs
+from tallygate_ops.evaluation.approvals import approved_cases
+from tallygate_ops.evaluation.baseline import read_baseline
+from tallygate_ops.evaluation.cases import read_cases
+from tallygate_ops.evaluation.recording import read_recording
+from tallygate_ops.evaluation.running import Run
+from tallygate_ops.evaluation.trials import plan
+from tallygate_ops.stack.models import planned_downloads, run_models
+from tallygate_worker.config import Addresses, Config, load_config
+from tallygate_worker.config.models import Model
+from tallygate_worker.errors import BadConfig
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.models.prompt import BUILT_IN
+from tallygate_worker.models.prompt_files import load_prompt
+from tallygate_worker.telemetry.logs import configure_logs
 
 _PATH = click.Path(path_type=Path)
 
@@ -26,19 +37,11 @@ def _note(sentence: str) -> None:
 
 
 def _config(*, required: bool) -> Config:
-    from tallygate._io.config_file import file_in_use
-    from tallygate_worker.config import Config, load_config
-
     path = file_in_use(config_path())
     return load_config(path) if required or path else Config()
 
 
 def _local_models(running: ExitStack) -> list[Model]:
-    from tempfile import TemporaryDirectory
-
-    from tallygate_ops.stack.models import planned_downloads, run_models
-    from tallygate_worker.config.models import Model
-
     for download in planned_downloads():
         _note(f"Kept in your cache folder: {download}")
     folder = Path(running.enter_context(TemporaryDirectory(prefix="tallygate-eval-")))
@@ -89,17 +92,6 @@ def evaluate(
     Postgres. After an interruption, the same command resumes. With --baseline, exits with 1 on a
     new wrong accept or too large a drop.
     """
-    from tallygate_ops.cli.evaluation_view import counting, print_report
-    from tallygate_ops.evaluation import runs
-    from tallygate_ops.evaluation.baseline import read_baseline
-    from tallygate_ops.evaluation.cases import read_cases
-    from tallygate_ops.evaluation.recording import read_recording
-    from tallygate_ops.evaluation.running import Run
-    from tallygate_ops.evaluation.trials import plan
-    from tallygate_worker.errors import BadConfig
-    from tallygate_worker.models.prompt_files import load_prompt
-    from tallygate_worker.telemetry.logs import configure_logs
-
     if replies and (prompt_file or local or repeat):
         raise click.UsageError("--replies asks no model: drop --prompt, --local and --repeat.")
     if max_drop is not None and not (baseline and max_drop >= 0):
@@ -147,8 +139,6 @@ def print_prompt() -> None:
 
     Try it with `eval --prompt FILE`, and ship it with worker.prompt_file.
     """
-    from tallygate_worker.models.prompt import BUILT_IN
-
     click.echo(BUILT_IN.read_bytes(), nl=False)
 
 
@@ -162,7 +152,6 @@ def export_approvals(policy: str | None, since: datetime | None) -> None:
 
     The cases hold customers' text. Erased requests are left out, but `erase` cannot reach a file.
     """
-    from tallygate_ops.evaluation.approvals import approved_cases
 
     async def job(_: Addresses, ledger: Ledger) -> None:
         count = 0

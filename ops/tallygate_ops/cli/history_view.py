@@ -11,7 +11,6 @@ from tallygate_ops.cli.listing import cell, print_table
 from tallygate_ops.operators.history import Reading, RequestHistory, Step, marks
 from tallygate_ops.operators.printable import one_line, printable
 from tallygate_ops.operators.transcripts import Transcript
-from tallygate_worker.gate.documents import COLUMNS
 
 
 def _heading(text: str) -> None:
@@ -148,7 +147,7 @@ def history_json(history: RequestHistory) -> dict[str, Any]:
         "decisions": [
             {
                 "event": exact_json.loads(step.event.to_json().decode()),
-                "rows": [dict(zip(COLUMNS, row, strict=True)) for row in step.rows],
+                "rows": [row._asdict() for row in step.rows],
                 "answers": [asdict(reading) for reading in step.readings],
             }
             for step in history.steps

@@ -1,13 +1,13 @@
 """`tallygate holds`: work the hold queue."""
 
-from __future__ import annotations
-
 import csv
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from tallygate_ops.cli.history_view import history_json, print_history, print_transcripts
+from tallygate_ops.cli.listing import print_pages, print_table
 from tallygate_ops.cli.operating import (
     filtered,
     limit_option,
@@ -16,13 +16,20 @@ from tallygate_ops.cli.operating import (
     summary_option,
     with_ledger,
 )
-from tallygate_ops.cli.shell import config_option, json_option, print_json
-
-if TYPE_CHECKING:
-    from tallygate_ops.operators.acting import Signature
-    from tallygate_ops.operators.filters import Filter
-    from tallygate_worker.config import Addresses
-    from tallygate_worker.ledger.database import Ledger
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.replay_view import ReplayCommand
+from tallygate_ops.cli.shell import print_json
+from tallygate_ops.operators import review
+from tallygate_ops.operators.acting import NotDone, Signature
+from tallygate_ops.operators.history import load_history
+from tallygate_ops.operators.queue import stream_holds
+from tallygate_ops.operators.replay import plan_ids, plan_matching
+from tallygate_ops.operators.transcripts import load_transcripts
+from tallygate_worker.config import Addresses
+from tallygate_worker.gate.approval import OVERRIDABLE, Choice
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.holds import count_holds
+from tallygate_worker.ledger.search import Filter
 
 _proposed_option = click.option(
     "--proposed", is_flag=True, help="Only those that wait for a second operator."
@@ -44,11 +51,9 @@ def holds() -> None:
 @limit_option
 def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> None:
     """List open holds, oldest first."""
-    from tallygate_ops.cli.listing import print_pages, print_table
-    from tallygate_ops.operators.queue import count_holds, stream_holds
 
     async def summarise(_: Addresses, ledger: Ledger) -> None:
-        counts = await count_holds(ledger, wanted)
+        counts = await count_holds(ledger, wanted=wanted)
         if as_json:
             for count in counts:
                 print_json(count)
@@ -69,7 +74,7 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
             ),
             limit=limit,
             as_json=as_json,
-            nothing="No open hold matches." if wanted.given() else "There are no open holds.",
+            nothing="No open hold matches." if wanted != Filter() else "There are no open holds.",
         )
 
     with_ledger(summarise if summary else show)
@@ -83,9 +88,6 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
 @click.option("--replies", is_flag=True, help="Also their raw replies.")
 def show(request_id: str, prompts: bool, replies: bool, as_json: bool) -> None:
     """Show a request, held or not: its rows, both claims and every attempt."""
-    from tallygate_ops.cli.history_view import history_json, print_history, print_transcripts
-    from tallygate_ops.operators.history import load_history
-    from tallygate_ops.operators.transcripts import load_transcripts
 
     async def job(_: Addresses, ledger: Ledger) -> None:
         history = await load_history(ledger, request_id)
@@ -121,10 +123,7 @@ def replay(request_ids: tuple[str, ...], wanted: Filter, everything: bool, **opt
 
     It is safe to interrupt and to repeat.
     """
-    from tallygate_ops.cli.replay_view import ReplayCommand
-    from tallygate_ops.operators.replay import plan_ids, plan_matching
-
-    if bool(request_ids) + bool(wanted.given()) + everything != 1:
+    if bool(request_ids) + (wanted != Filter()) + everything != 1:
         raise click.UsageError("Give ids, or filters, or --all.")
 
     async def job(_: Addresses, ledger: Ledger) -> bool:
@@ -171,9 +170,6 @@ def approve(
     request_id: str, attempt: int | None, by: Signature, as_json: bool, **chosen: list[str]
 ) -> None:
     """Accept the total of the rows that you name. Code computes it and applies the rules."""
-    from tallygate_ops.operators import review
-    from tallygate_ops.operators.acting import NotDone
-    from tallygate_worker.gate.approval import OVERRIDABLE, Choice
 
     async def job(config: Addresses, ledger: Ledger) -> review.Approval:
         try:
@@ -213,8 +209,6 @@ def approve(
 @signed
 def reject(request_ids: tuple[str, ...], attempt: int | None, by: Signature, as_json: bool) -> None:
     """Close holds, or requests that wait, without an amount. It is final."""
-    from tallygate_ops.operators import review
-    from tallygate_ops.operators.acting import NotDone
 
     async def job(config: Addresses, ledger: Ledger) -> bool:
         by.require_note("to reject")

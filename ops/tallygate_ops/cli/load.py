@@ -1,19 +1,22 @@
 """Import rows into the default source."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import click
 
-from tallygate_ops.cli.shell import config_option, json_option, print_json, run
-
-if TYPE_CHECKING:
-    from tallygate_ops.loading.rows import Row, RowReader
-    from tallygate_ops.loading.store import Stored
-    from tallygate_worker.config import Addresses
+from tallygate.amounts import plain
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.shell import print_json, run
+from tallygate_ops.loading.lines import open_lines
+from tallygate_ops.loading.options import Options
+from tallygate_ops.loading.rows import Row, RowReader
+from tallygate_ops.loading.store import Stored, store
+from tallygate_ops.stack.progress import step
+from tallygate_worker.config import Addresses
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.schema import require_migrated
 
 _ROWS_BETWEEN_REPORTS = 10_000
 _READING_SHARE = 0.6
@@ -71,14 +74,6 @@ def load(file: IO[bytes], as_json: bool, replace: bool, dry_run: bool, **given: 
 
     FILE may be - for standard input.
     """
-    from tallygate_ops.loading.lines import open_lines
-    from tallygate_ops.loading.options import Options
-    from tallygate_ops.loading.rows import RowReader
-    from tallygate_ops.loading.store import store
-    from tallygate_ops.stack.progress import step
-    from tallygate_worker.ledger.database import Ledger
-    from tallygate_worker.ledger.migrations import require_migrated
-
     options = Options(**given)
     if options.minus_when and (options.signed or options.minus_column):
         raise click.UsageError("--minus-when goes with neither --signed nor --minus-column")
@@ -102,8 +97,6 @@ def load(file: IO[bytes], as_json: bool, replace: bool, dry_run: bool, **given: 
 
 
 def _print_outcome(reader: RowReader, stored: Stored, *, as_json: bool, dry_run: bool) -> None:
-    from tallygate.amounts import plain
-
     totals = {unit: plain(total) for unit, total in reader.totals.by_unit.items()}
     documents = {"new": stored.new, "replaced": stored.replaced, "unchanged": stored.unchanged}
     notes = [*reader.notes.shown(), *reader.columns.warnings(), *stored.warnings]

@@ -1,19 +1,23 @@
 """Commands that run everything on this machine."""
 
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
 
-from tallygate_ops.cli.shell import config_option, config_path, plain_errors
+from tallygate_ops.cli.options import config_option, config_path, json_option
+from tallygate_ops.cli.shell import plain_errors, print_json
+from tallygate_ops.demo.running import run_demo
+from tallygate_ops.dev import run_dev
+from tallygate_ops.sandbox import sandbox
+from tallygate_ops.stack import StackError
 
 
 @contextmanager
 def stack_errors() -> Iterator[None]:
-    from tallygate_ops.stack import StackError
-
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
@@ -36,8 +40,6 @@ def stack_errors() -> Iterator[None]:
 @click.option("--record", type=click.Path(path_type=Path), hidden=True)
 def demo(models: str, record: Path | None) -> None:
     """Start everything, judge some samples, work a hold, and stop."""
-    from tallygate_ops.demo.running import run_demo
-
     with stack_errors():
         run_demo(recorded=models == "recorded", own_config=config_path(), record_to=record)
 
@@ -59,7 +61,32 @@ def dev(directory: Path, no_models: bool) -> None:
     DIR/tallygate.toml is written once they are ready. It keeps your edits, or starts from --config.
     If it names models of your own, none is downloaded.
     """
-    from tallygate_ops.dev import run_dev
-
     with stack_errors():
         run_dev(directory, models=not no_models, start_from=config_path())
+
+
+@click.command("sandbox")
+@config_option
+@json_option
+def run_sandbox(as_json: bool) -> None:
+    """Run a throwaway deployment with stand-ins for the models, until interrupted.
+
+    It takes only the policies and source queries from --config. The stand-ins count the rows that
+    a request names in its question or context, as in "[stand-in rows: Kettle; Mug]".
+    """
+    with stack_errors(), suppress(KeyboardInterrupt), sandbox(config_path()) as box:
+        facts = {
+            "bootstrap_servers": box.kafka.bootstrap_servers,
+            "topic_prefix": box.kafka.topic_prefix,
+            "dsn": box.dsn,
+            "config": str(box.config_path),
+            "log": str(box.log_path),
+        }
+        if as_json:
+            print_json(facts)
+        else:
+            click.echo("\n".join(f"{name:<18} {value}" for name, value in facts.items()))
+        sys.stdout.flush()
+        click.echo("Ready. No model is running. Ctrl-C deletes the sandbox.", err=True)
+        while True:
+            signal.pause()

@@ -1,37 +1,33 @@
 """What the operators' commands share: their options, and a ledger that is ready for use."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
+from tallygate.events import UNDECIDED, HoldReason
 from tallygate_ops.cli.shell import plain_errors, run
-from tallygate_ops.operators.filters import Filter, read_moment
+from tallygate_ops.operators.acting import Signature
+from tallygate_ops.operators.moments import read_moment
 from tallygate_ops.operators.printable import one_line
-
-if TYPE_CHECKING:
-    from tallygate_worker.config import Addresses
-    from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.config import Addresses
+from tallygate_worker.errors import Stopped
+from tallygate_worker.ledger.database import BadData, Ledger
+from tallygate_worker.ledger.schema import require_migrated
+from tallygate_worker.ledger.search import Filter
 
 T = TypeVar("T")
 Command = Callable[..., None]
 
 
 def with_ledger(job: Callable[[Addresses, Ledger], Awaitable[T]]) -> T:
-    from tallygate_worker.batching import MemberAtFault
-    from tallygate_worker.errors import Stopped
-    from tallygate_worker.ledger.database import Ledger
-    from tallygate_worker.ledger.migrations import require_migrated
-
     async def opened(config: Addresses) -> T:
         async with Ledger(config.postgres) as ledger:
             await require_migrated(ledger)
             try:
                 return await job(config, ledger)
-            except MemberAtFault as error:
+            except BadData as error:
                 raise Stopped(
                     f"Postgres cannot take one of the arguments ({error}). Check that text is "
                     "UTF-8 and that numbers are in range."
@@ -53,8 +49,6 @@ def signed(command: Command) -> Command:
     )
     @wraps(command)
     def with_signature(operator: str | None, note: str, **others: Any) -> None:
-        from tallygate_ops.operators.acting import Signature
-
         with plain_errors():
             by = Signature.at_a_shell(operator, note)
         command(by=by, **others)
@@ -65,10 +59,6 @@ def signed(command: Command) -> Command:
 def _known_reasons(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
     if not given:
         return ()
-    from typing import get_args
-
-    from tallygate.events import UNDECIDED, HoldReason
-
     known = (*get_args(HoldReason), UNDECIDED)
     reasons = tuple(reason.strip() for each in given for reason in each.split(","))
     if unknown := [reason for reason in reasons if reason not in known]:

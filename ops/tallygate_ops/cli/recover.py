@@ -1,18 +1,16 @@
 """The way back from a restored ledger or a swapped Kafka cluster."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from dataclasses import asdict
 from uuid import UUID
 
 import click
 
 from tallygate_ops.cli.operating import signed, with_ledger
-from tallygate_ops.cli.shell import config_option, json_option, print_json
-
-if TYPE_CHECKING:
-    from tallygate_ops.operators.acting import Signature
-    from tallygate_ops.recovery.rebuilding import Recovery
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.shell import print_json
+from tallygate_ops.operators.acting import Signature
+from tallygate_ops.recovery import rebuilding
+from tallygate_worker.ledger.recovery import Recovery
 
 
 @click.command()
@@ -37,10 +35,6 @@ def recover(
 
     Stop the workers first. See Disasters in docs/guarantees.md.
     """
-    from dataclasses import asdict
-
-    from tallygate_ops.recovery import rebuilding
-
     consent = rebuilding.Consent(take_over, republish, accept_gaps)
     done = with_ledger(
         lambda config, ledger: rebuilding.recover(config, ledger, by, consent, dry_run=dry_run)

@@ -1,21 +1,20 @@
 """`tallygate refusals`: records that never became requests."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from tallygate_ops.cli.listing import print_pages
 from tallygate_ops.cli.operating import (
     limit_option,
     say,
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.shell import config_option, json_option
-
-if TYPE_CHECKING:
-    from tallygate_ops.operators.acting import Signature
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.operators import refusals as refused
+from tallygate_ops.operators.acting import Signature
+from tallygate_ops.operators.refusals import stream_refusals
 
 _reason_option = click.option(
     "--reason", type=click.Choice(["invalid_request", "request_conflict"])
@@ -36,9 +35,6 @@ def refusals() -> None:
 @limit_option
 def list_(limit: int | None, as_json: bool, **wanted: Any) -> None:
     """List refused records, oldest first."""
-    from tallygate_ops.cli.listing import print_pages
-    from tallygate_ops.operators.refusals import stream_refusals
-
     with_ledger(
         lambda _, ledger: print_pages(
             lambda page: stream_refusals(ledger, page=page, **wanted),
@@ -66,13 +62,11 @@ def list_(limit: int | None, as_json: bool, **wanted: Any) -> None:
 @signed
 def dismiss(records: tuple[str, ...], reason: str | None, everything: bool, by: Signature) -> None:
     """Take refused records off the list. Their events stay."""
-    from tallygate_ops.operators import refusals
-
     if bool(records) + bool(reason) + everything != 1:
         raise click.UsageError("Give records, or --reason, or --all.")
     dismissed = with_ledger(
-        lambda _, ledger: refusals.dismiss(
-            ledger, [*map(refusals.read_place, records)] or None, by, reason=reason
+        lambda _, ledger: refused.dismiss(
+            ledger, [*map(refused.read_place, records)] or None, by, reason=reason
         )
     )
     say(f"Dismissed {dismissed:,}.")

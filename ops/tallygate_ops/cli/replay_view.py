@@ -14,6 +14,7 @@ from tallygate_ops.operators.printable import one_line
 from tallygate_ops.operators.replay import Attempts, Outcomes, Plan, follow, start_replays
 from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.workers import live_workers
 
 
 def _by_reason(reasons: Counter[str]) -> str:
@@ -22,7 +23,7 @@ def _by_reason(reasons: Counter[str]) -> str:
 
 
 async def _wait(ledger: Ledger, attempts: Attempts, timeout_s: float | None) -> Outcomes:
-    if attempts and not await ledger.fetch("live_workers"):
+    if attempts and not await live_workers(ledger):
         click.echo("No worker is running. The replays wait for one.", err=True)
     outcomes = Outcomes(waiting=len(attempts))
     with progress_bar() as bar, anyio.move_on_after(timeout_s):

@@ -1,23 +1,19 @@
 """Commands that set a deployment up and run it."""
 
-from __future__ import annotations
-
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from tallygate_ops.cli.shell import (
-    config_option,
-    config_path,
-    json_option,
-    print_json,
-    run_with_rules,
-)
+from tallygate._io.config_file import file_in_use
+from tallygate_ops.cli.options import config_option, config_path, json_option
+from tallygate_ops.cli.shell import print_json, run_with_rules
+from tallygate_ops.doctor import examine
 from tallygate_ops.presets import PRESETS, render_config
-
-if TYPE_CHECKING:
-    from tallygate_worker.config import Config
+from tallygate_ops.set_up import create_tables_and_topics
+from tallygate_worker.config import Config
+from tallygate_worker.service import run_worker
+from tallygate_worker.telemetry.logs import configure_logs
 
 _PRESET = click.Choice(list(PRESETS))
 
@@ -46,10 +42,6 @@ def init(first: str, second: str) -> None:
 @click.option("--document", help="Also read this document from each source, and check its rows.")
 def doctor(as_json: bool, document: str | None) -> None:
     """Test Kafka, Postgres, each source and both models."""
-    from dataclasses import asdict
-
-    from tallygate_ops.doctor import examine
-
     findings = run_with_rules(lambda config: examine(config, document))
     colours = {"ok": "green", "warning": "yellow", "failed": "red"}
     for finding in findings:
@@ -66,29 +58,15 @@ def doctor(as_json: bool, document: str | None) -> None:
 @config_option
 def migrate() -> None:
     """Create or upgrade tables and topics. Safe to repeat."""
-    from tallygate_worker.kafka.topics import create_topics
-    from tallygate_worker.ledger import migrations
-    from tallygate_worker.ledger.database import Ledger
-
-    async def job(config: Config) -> None:
-        async with Ledger(config.postgres) as ledger:
-            applied = ", ".join(map(str, await migrations.migrate(ledger)))
-        done = f"applied migrations {applied}" if applied else "up to date"
-        click.echo(f"Postgres, schema {ledger.schema}: {done}")
-        created = ", ".join(await create_topics(config.kafka))
-        click.echo(f"Kafka: {f'created {created}' if created else 'the topics exist'}")
-
-    run_with_rules(job)
+    run_with_rules(
+        lambda config: create_tables_and_topics(config.postgres, config.kafka, click.echo)
+    )
 
 
 @click.command()
 @config_option
 def worker() -> None:
     """Judge requests until SIGTERM, then drain. Edits to policies and sources apply at once."""
-    from tallygate._io.config_file import file_in_use
-    from tallygate_worker.service import run_worker
-    from tallygate_worker.telemetry.logs import configure_logs
-
     path = file_in_use(config_path())
 
     async def job(config: Config) -> None:

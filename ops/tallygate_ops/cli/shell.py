@@ -1,52 +1,29 @@
-"""What every command shares: its options, its event loop and how it fails."""
+"""What every command shares: its event loop, how it fails and how it prints JSON."""
 
-from __future__ import annotations
-
-import os
+import logging
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+import anyio
 import click
 
-if TYPE_CHECKING:
-    from tallygate_worker.config import Addresses, Config, Settings
+from tallygate import exact_json
+from tallygate._io import kafka_clients
+from tallygate_ops.cli.options import config_path
+from tallygate_worker.config import Addresses, Config, Settings, load_settings
+from tallygate_worker.errors import Stopped
 
 T = TypeVar("T")
 STOPPED_DEV_CONFIG = "tallygate.stopped.toml"
 """The name of `dev`'s file between runs, so that tallygate.toml exists only once it is ready."""
-_CONFIG_PATH = "tallygate.config"
-
-
-def _remember_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
-    if path is not None:
-        context.meta[_CONFIG_PATH] = path
-
-
-config_option = click.option(
-    "--config",
-    type=click.Path(dir_okay=False, path_type=Path),
-    callback=_remember_config,
-    expose_value=False,
-    help="Configuration file.  [default: $TALLYGATE_CONFIG, or tallygate.toml]",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
-
-
-def config_path() -> Path | None:
-    """The file that the user named, before or after the command, or in the environment."""
-    named = click.get_current_context().meta.get(_CONFIG_PATH) or os.environ.get("TALLYGATE_CONFIG")
-    return Path(named) if named else None
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Show a foreseen failure as one message and exit with 1."""
-    from tallygate_worker.errors import Stopped
-
     try:
         yield
     except* Stopped as group:
@@ -59,27 +36,15 @@ def plain_errors() -> Iterator[None]:
 
 def run(job: Callable[[Addresses], Awaitable[T]]) -> T:
     """Run `job` with the addresses in the configuration, whatever else that holds."""
-    from tallygate_worker.config import Addresses
-
     return _run(job, Addresses)
 
 
 def run_with_rules(job: Callable[[Config], Awaitable[T]]) -> T:
     """Run `job` with the whole configuration, which must be valid."""
-    from tallygate_worker.config import Config
-
     return _run(job, Config)
 
 
 def _run(job: Callable[[Settings], Awaitable[T]], kind: type[Settings]) -> T:
-    import logging
-
-    import anyio
-
-    from tallygate._io import kafka_clients
-    from tallygate_worker.config import load_settings
-    from tallygate_worker.errors import Stopped
-
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     with plain_errors():
         path = config_path()
@@ -98,8 +63,6 @@ def _run(job: Callable[[Settings], Awaitable[T]], kind: type[Settings]) -> T:
 
 def print_json(value: Any) -> None:
     """One line of JSON Lines, with numbers exact."""
-    from tallygate import exact_json
-
     # JSON allows these controls unescaped, but a terminal would obey them.
     line = re.sub(rb"\xc2([\x80-\x9f])", lambda c: b"\\u%04x" % ord(c[1]), exact_json.dumps(value))
     sys.stdout.buffer.write(line + b"\n")

@@ -1,21 +1,19 @@
 """`tallygate submit`: publish a file of requests."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
-from tallygate_ops.cli.shell import config_option, json_option, plain_errors, print_json, run
-
-if TYPE_CHECKING:
-    from tallygate import Client, Event
-    from tallygate_ops.submission import Checked
-    from tallygate_worker.config import Addresses
+from tallygate import Client, Event, NoOutcome, Unavailable, UnreadableEvent
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.shell import plain_errors, print_json, run
+from tallygate_ops.submission import Checked, checked, send_and_wait
+from tallygate_worker.config import Addresses
+from tallygate_worker.errors import Stopped
 
 
 @click.command()
@@ -38,9 +36,6 @@ def submit(file: BinaryIO, as_json: bool, wait: bool, timeout_s: float) -> None:
     If any request is invalid, none is sent. Submitting a file again is safe: a request is judged
     once. With --wait, a hold or a rejection is an outcome; a refusal or a timeout is a failure.
     """
-    from tallygate import Client, NoOutcome, Unavailable, UnreadableEvent
-    from tallygate_ops.submission import checked
-    from tallygate_worker.errors import Stopped
 
     async def job(config: Addresses) -> bool:
         try:
@@ -87,8 +82,6 @@ async def _send(client: Client, requests: Checked, as_json: bool) -> None:
 
 
 async def _wait(client: Client, requests: Checked, as_json: bool, timeout_s: float) -> bool:
-    from tallygate_ops.submission import send_and_wait
-
     types: Counter[str] = Counter()
     with _bar("Judging ", requests.count, printing=True) as bar:
         async for event in send_and_wait(client, requests, timeout_s=timeout_s):

@@ -21,10 +21,9 @@ from tallygate_ops.console.page_request import PageRequest, go_to
 from tallygate_ops.console.rendering import render
 from tallygate_ops.operators.acting import NotDone
 from tallygate_ops.operators.history import UnknownRequest
-from tallygate_worker.batching import MemberAtFault
 from tallygate_worker.config import Addresses
 from tallygate_worker.errors import Stopped
-from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.database import BadData, Ledger
 from tallygate_worker.telemetry.logs import without_message
 
 Page = Callable[[PageRequest], Awaitable[Response]]
@@ -72,7 +71,7 @@ def _explained(error: Exception) -> tuple[int, str]:
             return 404, str(error)
         case NotDone():
             return 409, str(error)
-        case MemberAtFault() | ClientDisconnect():
+        case BadData() | ClientDisconnect():
             return 400, "A field is cut short, or holds a character that cannot be stored."
         case Stopped():
             return 503, str(error)

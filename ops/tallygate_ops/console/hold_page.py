@@ -5,22 +5,21 @@ It names an override by a fingerprint of all that was shown with it, so that it 
 """
 
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from tallygate import Accepted
-from tallygate.amounts import canonical_unit
 from tallygate_ops.console.page_request import PageRequest, fingerprint, go_to, number
 from tallygate_ops.console.queue_page import just_done
 from tallygate_ops.operators import review
 from tallygate_ops.operators.acting import NotDone
-from tallygate_ops.operators.history import Reading, RequestHistory, load_history, marks
+from tallygate_ops.operators.history import RequestHistory, load_history, marks
 from tallygate_ops.operators.queue import list_holds
 from tallygate_ops.operators.replay import start_replays
 from tallygate_ops.operators.transcripts import load_transcripts
 from tallygate_worker.gate.approval import OVERRIDABLE, ApprovalCheck, Choice
+from tallygate_worker.ledger.holds import AttemptId, Place
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,19 +32,6 @@ class _ReviewForm:
     overrides: dict[str, str] = field(default_factory=dict)
     """For each broken rule that can be overridden, the value of its box in the form."""
     ticks: dict[str, str] = field(default_factory=dict)
-
-
-def _differences(readings: list[Reading]) -> set[str]:
-    if len(claims := [reading.claim for reading in readings if reading.claim]) < 2:
-        return set()
-    numbers = all(reading.recomputed for reading in readings)
-    seen: dict[str, set[object]] = {
-        "value": {Decimal(c["value"]) if numbers else c["value"] for c in claims},
-        "unit": {canonical_unit(claim["unit"]) for claim in claims},
-        "basis": {claim["basis"] for claim in claims},
-        "rows": {(tuple(each.rows), tuple(each.minus_rows)) for each in readings},
-    }
-    return {name for name, values in seen.items() if len(values) > 1}
 
 
 def _first_choice(history: RequestHistory) -> Choice:
@@ -64,7 +50,7 @@ async def _ticked(web: PageRequest, history: RequestHistory) -> Choice:
     rows = history.judged.rows if history.judged else []
     try:
         plus, minus = (
-            [rows[number(position)][0] for position in web.form.getlist(side)]
+            [rows[number(position)].row_id for position in web.form.getlist(side)]
             for side in ("plus", "minus")
         )
     except IndexError:
@@ -79,7 +65,7 @@ async def _review_form(web: PageRequest, history: RequestHistory, choice: Choice
         inputs = await review.load_inputs(web.ledger, history)
     except NotDone as error:
         return _ReviewForm(hindrance=str(error))
-    checked, overrides = inputs.check_approval(choice), dict[str, str]()
+    checked, overrides = inputs.check(choice), dict[str, str]()
     if total := checked.total:
         shown = history.request_id, history.attempt, total.value, total.rows, total.minus_rows
         overrides = {
@@ -93,7 +79,7 @@ async def _review_form(web: PageRequest, history: RequestHistory, choice: Choice
 async def _next_id(web: PageRequest, history: RequestHistory) -> str | None:
     if history.judged is None:
         return None
-    after = history.judged.event.decided_at, history.request_id
+    after = Place(history.judged.event.decided_at, history.request_id)
     following = await list_holds(web.ledger, web.wanted(), limit=1, after=after)
     return following[0].request_id if following else None
 
@@ -114,7 +100,7 @@ async def _page(
         history=history,
         readings=readings,
         choices=[reading.marks() for reading in readings],
-        differences=_differences(readings),
+        differences=history.judged.differences() if history.judged else [],
         accepted=marks(last.rows, last.minus_rows) if isinstance(last, Accepted) else None,
         review=await _review_form(web, history, choice or _first_choice(history)) if held else None,
         proposals=review.proposals(history.actions, history.attempt) if held else [],
@@ -162,7 +148,7 @@ async def _carry_out(web: PageRequest, history: RequestHistory, choice: Choice) 
             raise NotDone(f"{request_id} was recovered without its text, so it cannot be replayed.")
         case "replay":
             fresh = "fresh" in web.form
-            if not await start_replays(ledger, [(request_id, attempt)], by, fresh=fresh):
+            if not await start_replays(ledger, [AttemptId(request_id, attempt)], by, fresh=fresh):
                 raise review.Stale("Someone else acted first, so it was not replayed.")
         case _:
             raise HTTPException(400, "The form names no known action.")

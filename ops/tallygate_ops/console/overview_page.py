@@ -6,9 +6,9 @@ from starlette.responses import Response
 
 from tallygate_ops.console.page_request import PageRequest, go_to, moment
 from tallygate_ops.operators import pausing
-from tallygate_ops.operators.filters import EARLIEST
 from tallygate_ops.operators.overview import load_overview
 from tallygate_ops.operators.policies import policy_names
+from tallygate_worker.ledger.search import EARLIEST
 
 # The number of bars, the hours in each, and the bars from one label to the next.
 SPANS = {"24 hours": (24, 1, 4), "7 days": (28, 6, 4), "30 days": (30, 24, 5)}

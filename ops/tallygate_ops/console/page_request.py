@@ -14,9 +14,10 @@ from starlette.responses import RedirectResponse, Response
 from tallygate_ops.console.access import Access, Login
 from tallygate_ops.console.rendering import link, render
 from tallygate_ops.operators.acting import Signature
-from tallygate_ops.operators.filters import Filter, read_moment
+from tallygate_ops.operators.moments import read_moment
 from tallygate_worker.config import Addresses
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.search import Filter
 
 _FILTERS = ("reason", "policy", "document", "pipeline_version", "since", "until", "proposed")
 

@@ -8,10 +8,11 @@ from starlette.responses import Response
 
 from tallygate_ops.console.page_request import PageRequest, fingerprint, go_to, moment, number
 from tallygate_ops.operators.acting import NotDone
-from tallygate_ops.operators.filters import EARLIEST, LATEST
 from tallygate_ops.operators.history import RequestHistory, load_history
-from tallygate_ops.operators.queue import count_holds, list_holds
+from tallygate_ops.operators.queue import list_holds
 from tallygate_ops.operators.replay import Attempts, plan_matching, start_replays
+from tallygate_worker.ledger.holds import AttemptId, Place, count_holds
+from tallygate_worker.ledger.search import EARLIEST, LATEST
 
 _ON_A_PAGE = 50
 
@@ -24,9 +25,9 @@ async def just_done(web: PageRequest) -> RequestHistory | None:
 
 async def show(web: PageRequest) -> Response:
     wanted, query, shown_at = web.wanted(), web.query, datetime.now(UTC)
-    after = moment(query.get("after")) or EARLIEST, query.get("after_id", "")
+    after = Place(moment(query.get("after")) or EARLIEST, query.get("after_id", ""))
     holds = await list_holds(web.ledger, wanted, limit=_ON_A_PAGE + 1, after=after)
-    counts = await count_holds(web.ledger, replace(wanted, reasons=()))
+    counts = await count_holds(web.ledger, wanted=replace(wanted, reasons=()))
     return web.page(
         "queue.html",
         holds=holds[:_ON_A_PAGE],
@@ -55,7 +56,7 @@ async def _replay_matching(web: PageRequest) -> Response:
     form = web.form
     since, until = (moment(form.get(name)) or EARLIEST for name in ("since", "until"))
     plan = await plan_matching(web.ledger, replace(web.wanted(), since=since, until=until))
-    found = fingerprint(plan.holds)
+    found = fingerprint(*map(tuple, plan.holds))
     if form.get("confirmed") == found:
         return await _start(web, plan.holds)
     changed = "confirmed" in form
@@ -78,5 +79,5 @@ async def replay(web: PageRequest) -> Response:
     ticked = [value.partition(":") for value in web.form.getlist("hold")]
     if not ticked:
         raise NotDone("No hold was ticked, so none was replayed.")
-    holds = [(unquote(request_id), number(attempt)) for attempt, _, request_id in ticked]
+    holds = [AttemptId(unquote(request_id), number(attempt)) for attempt, _, request_id in ticked]
     return await _start(web, holds)

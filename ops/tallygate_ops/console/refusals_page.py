@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from tallygate_ops.console.page_request import PageRequest, go_to
 from tallygate_ops.operators import refusals
+from tallygate_worker.ledger.refusals import count_refusals
 
 _ON_A_PAGE = 100
 
@@ -12,7 +13,7 @@ async def show(web: PageRequest) -> Response:
     return web.page(
         "refusals.html",
         refusals=await anext(refusals.stream_refusals(web.ledger, page=_ON_A_PAGE), None) or [],
-        total=await refusals.count_refusals(web.ledger),
+        total=await count_refusals(web.ledger),
     )
 
 

@@ -18,6 +18,7 @@ from tallygate_ops.operators.history import load_history
 from tallygate_ops.operators.transcripts import load_transcripts
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
+from tallygate_worker.gate.documents import Row
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.models.prompt import Task, default_prompt
 
@@ -51,7 +52,7 @@ def _tasks(samples: dict[str, Any]) -> Iterator[str]:
     for scene in (samples["first"], samples["late"]):
         request = Request(**scene["request"])
         document = samples["documents"][request.document_id]
-        rows = [(row_id, text, amount, request.unit) for row_id, text, amount in document]
+        rows = [Row(row_id, text, amount, request.unit) for row_id, text, amount in document]
         instructions = samples["policies"][request.policy].get("instructions", "")
         yield default_prompt().render(Task.of(request, instructions, rows))
 

@@ -21,7 +21,9 @@ from tallygate_ops.operators.replay import replay
 from tallygate_ops.set_up import last_words
 from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
-from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.gate.documents import Row
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.loading import add_document
 
 _PATIENCE_S = 600
 
@@ -78,8 +80,9 @@ class Scenes:
         click.secho(f"\n{self._scenes}. {text}", bold=True)
 
     async def _load(self, request: dict[str, Any]) -> None:
-        rows = columns(self._samples["documents"][request["document_id"]], 3)
-        await self._ledger.fetch("add_document", request["document_id"], *rows, request["unit"])
+        name, unit = request["document_id"], request["unit"]
+        rows = [Row._make([*row, unit]) for row in self._samples["documents"][name]]
+        await add_document(self._ledger, document_id=name, rows=rows)
 
     async def _judge(self, title: str, request: dict[str, Any]) -> None:
         self._title(title)

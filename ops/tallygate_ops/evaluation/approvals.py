@@ -7,22 +7,22 @@ from typing import Any
 from tallygate import exact_json, read_request
 from tallygate_ops.evaluation.cases import ASKED
 from tallygate_ops.operators.damage import decoding
-from tallygate_ops.operators.filters import EARLIEST
 from tallygate_ops.operators.queue import PAGE
-from tallygate_worker.gate.documents import COLUMNS
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.decisions import stored_evidence
+from tallygate_worker.ledger.decisions import approvals
+from tallygate_worker.ledger.search import EARLIEST
 
 
 def _case(body: str, event: str, evidence: str) -> dict[str, Any]:
     request, accepted = read_request(body.encode()), exact_json.loads(event)
-    rows = stored_evidence(evidence).document.rows
+    rows = Evidence.stored(evidence).document.rows
     return {
         "case_id": request.request_id,
         "kind": "approved",
         "policy": request.policy,
         **request.model_dump(include=set(ASKED), exclude_defaults=True),
-        "rows": [dict(zip(COLUMNS, row, strict=True)) for row in rows],
+        "rows": [row._asdict() for row in rows],
         "answer": {key: accepted[key] for key in ("value", "rows", "minus_rows")},
     }
 
@@ -32,7 +32,9 @@ async def approved_cases(
 ) -> AsyncIterator[dict[str, Any]]:
     """Oldest first."""
     after = 0
-    while found := await ledger.fetch("approved_cases", policy, since or EARLIEST, after, PAGE):
+    while found := await approvals(
+        ledger, policy=policy, since=since or EARLIEST, after=after, limit=PAGE
+    ):
         for after, request_id, *stored in found:  # noqa: B007
             with decoding(f"the approval of {request_id}"):
                 case = _case(*stored)

@@ -89,7 +89,7 @@ def _check_answer(answer: KnownAnswer, request: Request, document: Document) -> 
     """A wrong label would be reported as the models' mistake."""
     if answer.rows is None:
         return
-    rows = {row[0]: row for row in document.rows}
+    rows = {row.row_id: row for row in document.rows}
     named = answer.rows + answer.minus_rows
     if unknown := [row_id for row_id in named if row_id not in rows]:
         raise ValueError(f"answer: names {unknown[0]}, which is not one of the rows")

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from tallygate.amounts import canonical_unit
 from tallygate_ops.evaluation.trials import Trial, open_policy
 from tallygate_ops.operators.history import Reading, read_answer
-from tallygate_worker.gate.checks import Evidence, decide, derive
+from tallygate_worker.gate.checks import decide, derive
 from tallygate_worker.gate.claims import Answer
+from tallygate_worker.gate.documents import Row
+from tallygate_worker.gate.evidence import Evidence
+from tallygate_worker.gate.selection import differences, selections
 from tallygate_worker.gate.verdicts import Accept, Verdict
 
 Grade = Literal["right", "wrong", "held"]
@@ -51,15 +53,11 @@ def _claimed(answer: Answer) -> str | None:
     return claim["value"] if claim and claim["basis"] != "cannot_answer" else None
 
 
-def _agreed(answers: Sequence[Answer]) -> str | None:
+def _agreed(answers: Sequence[Answer], rows: list[Row]) -> str | None:
     """The same value in the same unit, from whichever rows."""
-    first, second = (
-        (Decimal(value), canonical_unit(answer.claim["unit"]))
-        if answer.claim and (value := _claimed(answer))
-        else None
-        for answer in answers
-    )
-    return _claimed(answers[0]) if first == second else None
+    both = selections(answers, rows)
+    agree = len(both) == 2 and not {"value", "unit"} & set(differences(*both))
+    return _claimed(answers[0]) if agree else None
 
 
 def judge(trial: Trial, answers: Sequence[Answer]) -> Judged:
@@ -77,5 +75,10 @@ def judge(trial: Trial, answers: Sequence[Answer]) -> Judged:
         trial,
         [read_answer(request, document.rows, answer) for answer in answers],
         verdict,
-        [*map(_claimed, answers), *map(_amount, recomputed), _agreed(answers), _amount(verdict)],
+        [
+            *map(_claimed, answers),
+            *map(_amount, recomputed),
+            _agreed(answers, document.rows),
+            _amount(verdict),
+        ],
     )

@@ -5,14 +5,12 @@ import re
 import socket
 import unicodedata
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Self
 
-import asyncpg
 import orjson
 
 from tallygate_worker.errors import Stopped
-from tallygate_worker.gate.verdicts import listed
+from tallygate_worker.ledger.actions import Actor, record_action
 from tallygate_worker.ledger.database import Ledger
 
 MAX_NOTE_CHARACTERS = 2000
@@ -31,13 +29,9 @@ def operator_name(given: str) -> str:
     return name
 
 
-@dataclass(frozen=True, slots=True)
-class Signature:
-    """Who acts, by what means, and why."""
-
-    operator: str
-    via: str
-    note: str = ""
+@dataclass(frozen=True)
+class Signature(Actor):
+    """An actor whose name and note have been checked."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "operator", operator_name(self.operator))
@@ -61,46 +55,6 @@ class Signature:
         if not self.note:
             raise NotDone(f"A note is needed {purpose}: say why, for the auditor.")
 
-    def columns(self) -> tuple[str, str, str | None]:
-        return self.operator, self.via, self.note or None
-
-
-@dataclass(frozen=True, slots=True)
-class Action:
-    action_id: int
-    acted_at: datetime
-    operator: str
-    via: str | None
-    action: str
-    request_id: str | None
-    attempt: int | None
-    note: str | None
-    details: dict[str, Any]
-    withdrawn_at: datetime | None = None
-    """When a recovery undid it."""
-
-    @classmethod
-    def stored(cls, row: asyncpg.Record) -> Self:
-        if not isinstance(details := orjson.loads(row["details"]), dict):
-            raise TypeError("an action's details must be an object")
-        fields: dict[str, Any] = dict(row) | {"details": details}
-        return cls(**fields)
-
-    @property
-    def label(self) -> str:
-        return f"{self.action} (withdrawn)" if self.withdrawn_at else self.action
-
-    def stands_as(self, action: str, attempt: int) -> bool:
-        return (self.action, self.attempt, self.withdrawn_at) == (action, attempt, None)
-
-    def summary(self) -> str:
-        """The details that are set, on one line."""
-        return "; ".join(
-            name if value is True else f"{name} {listed(value) if type(value) is list else value}"
-            for name, value in self.details.items()
-            if value
-        )
-
 
 async def record(
     ledger: Ledger,
@@ -111,4 +65,6 @@ async def record(
     **details: Any,
 ) -> None:
     text = orjson.dumps(details).decode()
-    await ledger.fetch("record_action", *by.columns(), action, request_id, attempt, text)
+    await record_action(
+        ledger, by=by, action=action, request_id=request_id, attempt=attempt, details=text
+    )

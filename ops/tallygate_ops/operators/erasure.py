@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tallygate_ops.operators.acting import NotDone, Signature, record
-from tallygate_ops.operators.damage import Stateless
+from tallygate_ops.operators.damage import only_state
 from tallygate_ops.operators.review import Stale, reject
-from tallygate_ops.operators.transactions import transaction
 from tallygate_worker.config import Addresses
+from tallygate_worker.ledger import erasure, requests
 from tallygate_worker.ledger.database import Ledger
 
 _AT_ONCE = 1000
@@ -42,10 +42,9 @@ def out_of_reach(config: Addresses) -> list[str]:
 
 async def _requests_by_state(ledger: Ledger, document_id: str) -> dict[str, list[str]]:
     states: dict[str, list[str]] = {"closed": [], "held": [], "pending": []}
-    for request_id, state in await ledger.fetch("document_requests", document_id):
-        if state is None:
-            raise Stateless(request_id)
-        states[state].append(request_id)
+    for request in await requests.request_summaries(ledger, document_id=document_id):
+        state, _ = only_state(request.request_id, request.states)
+        states.get(state, states["closed"]).append(request.request_id)
     return states
 
 
@@ -60,8 +59,8 @@ async def erase_document(
 ) -> Erasure:
     """The rows in `source_rows` lose their descriptions too, once no open request needs them."""
     states = await _requests_by_state(ledger, document_id)
-    [rows] = await ledger.fetch("count_source_rows", document_id)
-    if not (rows["all_rows"] or any(states.values())):
+    all_rows, with_text = await erasure.count_source_rows(ledger, document_id=document_id)
+    if not (all_rows or any(states.values())):
         raise NotDone(f"The ledger has no request or row of document {document_id}.")
 
     rejected = []
@@ -76,12 +75,12 @@ async def erase_document(
                 rejected.append(request_id)
         states = await _requests_by_state(ledger, document_id)
 
-    source_rows = 0 if states["held"] or states["pending"] else rows["with_text"]
+    source_rows = 0 if states["held"] or states["pending"] else with_text
     if not dry_run:
-        async with transaction(ledger) as together:
-            erased = await together.fetch("erase_requests", states["closed"])
+        async with ledger.transaction() as together:
+            erased = await erasure.erase_requests(together, request_ids=states["closed"])
             if source_rows:
-                source_rows = await together.value("erase_descriptions", document_id)
+                source_rows = await erasure.erase_descriptions(together, document_id=document_id)
             await record(
                 together, by, "erase", document=document_id, requests=len(erased), rows=source_rows
             )
@@ -101,12 +100,13 @@ async def prune(
         await record(ledger, by, "prune", closed_before=closed_before)
     pruned, after = 0, ""
     while True:
-        [(after, request_ids)] = await ledger.fetch(
-            "prunable_requests", after, closed_before, _AT_ONCE
+        last, request_ids = await erasure.prunable_requests(
+            ledger, after=after, closed_before=closed_before, limit=_AT_ONCE
         )
-        if after is None:
+        if last is None:
             return pruned
+        after = last
         if request_ids and not dry_run:
-            request_ids = await ledger.fetch("erase_requests", request_ids)
+            request_ids = await erasure.erase_requests(ledger, request_ids=request_ids)
         pruned += len(request_ids)
         on_progress(len(request_ids))

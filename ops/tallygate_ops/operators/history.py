@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal
 
 from tallygate import (
     Accepted,
@@ -12,26 +11,27 @@ from tallygate import (
     Refused,
     Rejected,
     Request,
-    exact_json,
     read_event,
     read_request,
 )
 from tallygate.amounts import plain
 from tallygate.events import UNDECIDED
-from tallygate_ops.operators.acting import Action, NotDone
-from tallygate_ops.operators.damage import Damaged, Stateless, decoding
-from tallygate_ops.operators.transactions import snapshot
+from tallygate_ops.operators.acting import NotDone
+from tallygate_ops.operators.damage import Damaged, decoding, only_state
+from tallygate_ops.operators.policies import load_pipeline
 from tallygate_ops.operators.waiting import oldest_waiting
-from tallygate_worker.gate.checks import Evidence, recompute
+from tallygate_worker.gate.checks import recompute
 from tallygate_worker.gate.claims import Answer, Claim
-from tallygate_worker.gate.documents import Row
+from tallygate_worker.gate.documents import Row, ids
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.gate.selection import select
+from tallygate_worker.gate.selection import differences, selections
 from tallygate_worker.gate.verdicts import Hold
+from tallygate_worker.ledger.actions import UNREADABLE_ACTION, Action
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.decisions import read_spent, stored_evidence
-
-State = Literal["pending", "held", "accepted", "rejected"]
+from tallygate_worker.ledger.decisions import read_spent
+from tallygate_worker.ledger.policies import paused_policies
+from tallygate_worker.ledger.requests import State, StoredDecision, records_between
 
 
 class UnknownRequest(NotDone):
@@ -81,6 +81,11 @@ class Step:
     @property
     def rows(self) -> list[Row]:
         return self.evidence.document.rows if self.evidence else []
+
+    def differences(self) -> list[str]:
+        """The matters on which the models differ, if both gave an amount."""
+        both = selections(self.evidence.answers, self.rows) if self.evidence else []
+        return differences(*both) if len(both) == 2 else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,20 +137,11 @@ class RequestHistory:
 
 
 def read_answer(request: Request, rows: list[Row], answer: Answer) -> Reading:
-    if answer.claim is None or answer.claim["basis"] == "cannot_answer":
-        return Reading(answer.model, answer.claim, answer.failure, [], [], [], None)
-    selection = select(answer.claim, rows)
-    counted = [rows[position] for position in selection.rows]
-    deducted = [rows[position] for position in selection.minus_rows]
-    return Reading(
-        answer.model,
-        answer.claim,
-        None,
-        [row[0] for row in counted],
-        [row[0] for row in deducted],
-        selection.faults,
-        plain(recompute(request, counted, deducted)),
-    )
+    for found in selections([answer], rows):
+        value = plain(recompute(request, found.rows, found.minus_rows))
+        chosen = ids(found.rows), ids(found.minus_rows)
+        return Reading(answer.model, answer.claim, None, *chosen, found.faults, value)
+    return Reading(answer.model, answer.claim, answer.failure, [], [], [], None)
 
 
 def _require_shape(evidence: Evidence) -> None:
@@ -159,70 +155,45 @@ def _require_shape(evidence: Evidence) -> None:
             raise KeyError
 
 
-def _step(
-    request_id: str, request: Request | None, event: str, stored: str | None, policy: str | None
-) -> Step:
-    with decoding(f"an event of {request_id}"):
-        if isinstance(decision := read_event(event.encode()), Refused):
+async def _step(ledger: Ledger, request: Request | None, row: StoredDecision) -> Step:
+    with decoding(f"an event of {row.request_id}"):
+        if isinstance(event := read_event(row.event.encode()), Refused):
             raise TypeError
-    if request is None or stored is None:
-        return Step(decision, None, [])
-    with decoding(f"the evidence of {request_id} at attempt {decision.attempt}"):
-        evidence = stored_evidence(stored)
+    if request is None or row.evidence is None:
+        return Step(event, None, [])
+    with decoding(f"the evidence of {row.request_id} at attempt {event.attempt}"):
+        evidence = Evidence.stored(row.evidence)
         _require_shape(evidence)
-        if policy:
-            request = Policy.stored(exact_json.loads(policy)).complete(request)
+        if request.rate and evidence.answers:
+            pipeline = await load_pipeline(ledger, row.pipeline_version)
+            request = Policy.stored(pipeline["policy"]).complete(request)
         readings = [read_answer(request, evidence.document.rows, each) for each in evidence.answers]
-    return Step(decision, evidence, readings)
-
-
-def _state(
-    request_id: str, steps: list[Step], pending: int | None, held: int | None
-) -> tuple[State, int]:
-    last = steps[-1].event if steps else None
-    states: list[tuple[State, int]] = []
-    if pending is not None:
-        states.append(("pending", pending))
-    if held is not None:
-        states.append(("held", held))
-    if last and not isinstance(last, Held):
-        states.append((last.type, last.attempt))
-    if not states:
-        raise Stateless(request_id)
-    if len(states) > 1:
-        raise Damaged(f"{request_id} is both {' and '.join(state for state, _ in states)}")
-    if held is not None and held != (last and last.attempt):
-        raise Damaged(f"{request_id} is held at attempt {held}, which is not its last decision")
-    return states[0]
+    return Step(event, evidence, readings)
 
 
 async def load_history(ledger: Ledger, request_id: str) -> RequestHistory:
     """Raises `UnknownRequest` or `Damaged`."""
-    async with snapshot(ledger) as moment:
-        found = await moment.fetch("story_request", request_id)
-        decisions = await moment.fetch("story_decisions", request_id)
-        actions = await moment.fetch("story_actions", request_id)
-    if decisions and not found:
-        raise Damaged(f"{request_id} has decisions but no request")
-    if not found:
+    if not (found := await records_between(ledger, first=request_id, last=request_id)):
         raise UnknownRequest(request_id)
-    fields = dict(found[0])
-    body, pending, held = map(fields.pop, ("body", "pending_attempt", "held_attempt"))
+    if (stored := (records := found[0]).request) is None:
+        raise Damaged(f"{request_id} has decisions but no request")
     with decoding(f"the text of {request_id}"):
-        request = None if body is None else read_request(body.encode())
-    with decoding(f"an action on {request_id}"):
-        acted = [Action.stored(row) for row in actions]
-    steps = [_step(request_id, request, *row) for row in decisions]
-    state, attempt = _state(request_id, steps, pending, held)
-    spent = await read_spent(ledger, [request] if request else [])
-    waiting = await oldest_waiting(ledger, 1, request_id=request_id) if pending else []
+        request = None if stored.body is None else read_request(stored.body.encode())
+    if any(action.action == UNREADABLE_ACTION for action in records.actions):
+        raise Damaged(f"an action on {request_id} cannot be read")
+    steps = [await _step(ledger, request, row) for row in records.decisions]
+    state, attempt = only_state(request_id, records.states)
+    if state == "held" and attempt != (steps and steps[-1].event.attempt):
+        raise Damaged(f"{request_id} is held at attempt {attempt}, which is not its last decision")
+    waiting = await oldest_waiting(ledger, 1, request_id=request_id) if state == "pending" else []
     return RequestHistory(
-        **fields,
+        **{name: value for name, value in stored._asdict().items() if name != "body"},
+        paused=any(pause.policy == stored.policy for pause in await paused_policies(ledger)),
         request=request,
         state=state,
         attempt=attempt,
         steps=steps,
-        actions=acted,
-        spent=next(iter(spent.values()), {}),
+        actions=records.actions,
+        spent=(await read_spent(ledger, [request]))[0] if request else {},
         waits_for=waiting[0].why if waiting else None,
     )

@@ -3,14 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from tallygate_ops.operators.filters import Filter
-from tallygate_ops.operators.pausing import Pause, list_pauses
-from tallygate_ops.operators.queue import OpenHold, ReasonCount, count_holds, list_holds
-from tallygate_ops.operators.refusals import count_refusals
-from tallygate_ops.operators.transactions import snapshot
+from tallygate_ops.operators.policies import split_policies
+from tallygate_ops.operators.queue import list_holds
 from tallygate_ops.operators.waiting import WaitingRequest, oldest_waiting, worker_statuses
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.holds import ReasonCount, StoredHold, count_holds
+from tallygate_worker.ledger.policies import Pause, paused_policies
+from tallygate_worker.ledger.queue import count_pending
+from tallygate_worker.ledger.refusals import count_refusals
+from tallygate_worker.ledger.search import Filter, decisions_by_hour
 
 _HOUR = timedelta(hours=1)
 _OLDEST_WAITING = 5
@@ -27,7 +30,7 @@ class Period:
 class Overview:
     periods: list[Period]
     reasons: list[ReasonCount]
-    oldest: OpenHold | None
+    oldest: StoredHold | None
     refusals: int
     pending: dict[str, int]
     """`live`, `replays` and `parked`."""
@@ -36,8 +39,8 @@ class Overview:
     waiting: dict[str, str]
     """Each endpoint or service that some worker is waiting for, with the cause."""
     oldest_waiting: list[WaitingRequest]
-    config_errors: list[str]
-    """Why some worker has not taken up its edited file."""
+    warnings: list[str]
+    """Where the rules in force may not be the ones that were meant."""
 
     @property
     def holds(self) -> int:
@@ -49,23 +52,34 @@ async def _periods(ledger: Ledger, count: int, length: timedelta) -> list[Period
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
     first = midnight + ((now - midnight) // length - count + 1) * length
     periods = [Period(first + number * length) for number in range(count)]
-    for hour, kind, decisions in await ledger.fetch("decisions_by_hour", first):
+    for hour, kind, decisions in await decisions_by_hour(ledger, since=first):
         periods[min((hour - first) // length, count - 1)].decisions[kind] += decisions
     return periods
 
 
+def _warnings(statuses: list[dict[str, Any]], split: list[str]) -> list[str]:
+    errors = sorted({error for each in statuses if (error := each.get("config_error"))})
+    return [
+        *(
+            f"A worker keeps its earlier policies, since its file does not load: {e}"
+            for e in errors
+        ),
+        *(f"Workers differ on the policy {name}. See `tallygate policies`." for name in split),
+    ]
+
+
 async def load_overview(ledger: Ledger, *, periods: int = 24, hours_each: int = 1) -> Overview:
-    async with snapshot(ledger) as moment:
+    async with ledger.snapshot() as moment:
         statuses = await worker_statuses(moment)
         return Overview(
             periods=await _periods(moment, periods, hours_each * _HOUR),
-            reasons=await count_holds(moment, Filter()),
+            reasons=await count_holds(moment, wanted=Filter()),
             oldest=next(iter(await list_holds(moment, Filter(), limit=1)), None),
             refusals=await count_refusals(moment),
-            pending=dict((await moment.fetch("count_pending"))[0]),
-            pauses=await list_pauses(moment),
+            pending=await count_pending(moment),
+            pauses=await paused_policies(moment),
             workers=len(statuses),
             waiting={name: cause for each in statuses for name, cause in each["waiting"].items()},
             oldest_waiting=await oldest_waiting(moment, _OLDEST_WAITING),
-            config_errors=sorted({error for s in statuses if (error := s.get("config_error"))}),
+            warnings=_warnings(statuses, await split_policies(moment)),
         )

@@ -12,10 +12,10 @@ from tallygate import exact_json
 from tallygate._io.config_file import same_name
 from tallygate_ops.operators.acting import NotDone
 from tallygate_ops.operators.damage import decoding
-from tallygate_ops.operators.transactions import snapshot
 from tallygate_worker.config import Addresses, Source
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.policies import pipeline_contents, policy_runs, runs_in_force
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,15 +43,23 @@ class RunningPolicy:
         return Source(query=self.query, dsn=dsn, **timeout)
 
 
-async def _contents(ledger: Ledger, version: str) -> dict[str, Any]:
-    stored = await ledger.value("pipeline", version)
+async def load_pipeline(ledger: Ledger, version: str) -> dict[str, Any]:
+    stored = await pipeline_contents(ledger, version=version) or ""
     with decoding(f"the pipeline {version}"):
         return dict(exact_json.loads(stored))
 
 
 async def policy_names(ledger: Ledger) -> list[str]:
-    runs = await ledger.fetch("runs_in_force")
-    return list({name: None for run in runs for name in orjson.loads(run["policies"])})
+    runs = await runs_in_force(ledger)
+    return list({name: None for run in runs for name in run.versions()})
+
+
+async def split_policies(ledger: Ledger) -> list[str]:
+    """Those of which live workers run different versions."""
+    runs = [run.versions() for run in await runs_in_force(ledger)]
+    return sorted(
+        {name for run in runs for name in run if any(r.get(name) != run[name] for r in runs)}
+    )
 
 
 async def policies_in_force(ledger: Ledger, name: str) -> list[RunningPolicy]:
@@ -59,20 +67,20 @@ async def policies_in_force(ledger: Ledger, name: str) -> list[RunningPolicy]:
 
     One under which rows pay once comes first, then the newest. Raises `NotDone`.
     """
-    if not (runs := await ledger.fetch("runs_in_force")):
+    if not (runs := await runs_in_force(ledger)):
         raise NotDone("No worker has run on this ledger, so there are no rules yet. Start one.")
     found = []
     for run in runs:
-        if (version := orjson.loads(run["policies"]).get(name)) is None:
+        if (version := run.versions().get(name)) is None:
             raise NotDone(
                 f"{'A worker has' if len(runs) > 1 else 'The workers have'} no policy {name}, so "
                 "there are no rules to apply. Add it to their file and replay, or reject the "
                 "request."
             )
-        contents = await _contents(ledger, version)
+        contents = await load_pipeline(ledger, version)
         with decoding(f"the pipeline {version}"):
             policy = Policy.stored(contents["policy"])
-            settings = orjson.loads(run["sources"]).get(policy.source, {})
+            settings = orjson.loads(run.sources).get(policy.source, {})
             running = RunningPolicy(version, policy, contents["source_query"], settings)
         if running not in found:
             found.append(running)
@@ -109,26 +117,27 @@ def _changes(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
 
 async def policy_history(ledger: Ledger) -> list[PolicyVersion]:
     """By policy, and then oldest first."""
-    async with snapshot(ledger) as moment:
-        runs, in_force = await moment.fetch("policy_runs"), await moment.fetch("runs_in_force")
+    async with ledger.snapshot() as moment:
+        runs, in_force = await policy_runs(moment), await runs_in_force(moment)
     history: dict[str, list[PolicyVersion]] = {}
     contents: dict[str, dict[str, Any]] = {}
     latest: dict[tuple[str, str], PolicyVersion] = {}
-    for since, until, policies in runs:
-        for name, version in orjson.loads(policies).items():
-            stints, stint = history.setdefault(name, []), latest.get((name, version))
-            if stint and (stint is stints[-1] or stint.until >= since):
-                stint.until = max(stint.until, until)
+    for run in runs:
+        since, until = run.since, run.until
+        for name, version in run.versions().items():
+            periods, period = history.setdefault(name, []), latest.get((name, version))
+            if period and (period is periods[-1] or period.until >= since):
+                period.until = max(period.until, until)
                 continue
             if version not in contents:
-                contents[version] = await _contents(ledger, version)
+                contents[version] = await load_pipeline(ledger, version)
             now = contents[version]
-            changed = list(_changes(contents[stints[-1].pipeline_version], now)) if stints else []
+            changed = list(_changes(contents[periods[-1].pipeline_version], now)) if periods else []
             rules = now["policy"] | {"source_query": now["source_query"]}
-            stints.append(PolicyVersion(name, version, since, until, changed, rules))
-            latest[name, version] = stints[-1]
-    running = Counter(each for run in in_force for each in orjson.loads(run["policies"]).items())
+            periods.append(PolicyVersion(name, version, since, until, changed, rules))
+            latest[name, version] = periods[-1]
+    running = Counter(each for run in in_force for each in run.versions().items())
     for key, workers in running.items():
         latest[key].in_force = True
-        latest[key].workers = workers if in_force[0]["live"] else 0
-    return [stint for name in sorted(history) for stint in history[name]]
+        latest[key].workers = workers if in_force[0].live else 0
+    return [period for name in sorted(history) for period in history[name]]

@@ -8,15 +8,16 @@ import anyio
 import orjson
 
 from tallygate_ops.operators.acting import NotDone, Signature
-from tallygate_ops.operators.damage import Stateless
-from tallygate_ops.operators.filters import Filter
-from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_ops.operators.damage import only_state
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.holds import AttemptId, holds_to_replay, open_replays, replay_outcomes
+from tallygate_worker.ledger.requests import request_summaries
+from tallygate_worker.ledger.search import Filter
 
 _AT_ONCE = 500
 _POLL_S = 0.25
 
-Attempts = list[tuple[str, int]]
-"""Request ids, each with the number of an attempt."""
+Attempts = list[AttemptId]
 
 
 @dataclass(slots=True)
@@ -32,7 +33,7 @@ class Plan:
 
     def add(self, request_id: str, attempt: int, reason: str, has_text: bool) -> None:
         if has_text:
-            self.holds.append((request_id, attempt))
+            self.holds.append(AttemptId(request_id, attempt))
             self.reasons[reason] += 1
         else:
             self.without_text.append(request_id)
@@ -56,24 +57,24 @@ def _chunks(attempts: Attempts) -> Iterator[Attempts]:
 async def plan_ids(ledger: Ledger, request_ids: Iterable[str]) -> Plan:
     """Raises `NotDone` if any id is unknown, or in no state."""
     plan = Plan()
-    for row in await ledger.fetch("replay_by_id", list(dict.fromkeys(request_ids))):
-        request_id = row["request_id"]
-        if not row["known"]:
+    wanted = list(dict.fromkeys(request_ids))
+    found = {row.request_id: row for row in await request_summaries(ledger, request_ids=wanted)}
+    for request_id in wanted:
+        if (row := found.get(request_id)) is None:
             raise NotDone(f"There is no request {request_id}. Nothing was replayed.")
-        if row["held"] is not None:
-            plan.add(request_id, row["held"], row["reason"], row["has_text"])
-        elif row["pending"] is not None:
-            plan.under_way.append((request_id, row["pending"]))
-        elif row["closed"]:
-            plan.closed.append(request_id)
+        state, attempt = only_state(request_id, row.states)
+        if state == "held":
+            plan.add(request_id, attempt, row.reason or "", row.has_text)
+        elif state == "pending":
+            plan.under_way.append(AttemptId(request_id, attempt))
         else:
-            raise Stateless(request_id)
+            plan.closed.append(request_id)
     return plan
 
 
 async def plan_matching(ledger: Ledger, wanted: Filter) -> Plan:
     plan = Plan()
-    for row in await ledger.fetch("replay_by_filter", *wanted.parameters(), wanted.proposed):
+    for row in await holds_to_replay(ledger, wanted=wanted):
         plan.add(*row)
     return plan
 
@@ -92,8 +93,7 @@ async def start_replays(
     details = orjson.dumps({"fresh": fresh}).decode()
     started: Attempts = []
     for chunk in _chunks(holds):
-        rows = await ledger.fetch("replay", *columns(chunk, 2), fresh, *by.columns(), details)
-        started += [(request_id, attempt) for request_id, attempt in rows]
+        started += await open_replays(ledger, attempts=chunk, fresh=fresh, by=by, details=details)
         on_progress(len(chunk))
     return started
 
@@ -115,17 +115,17 @@ async def follow(ledger: Ledger, attempts: Attempts) -> AsyncGenerator[Outcomes,
         looked_at = 0
         for chunk in _chunks(waiting):
             before = len(undecided)
-            for row in await ledger.fetch("replay_outcomes", *columns(chunk, 2)):
-                if row["type"] == "accepted":
+            for row in await replay_outcomes(ledger, attempts=chunk):
+                if row.type == "accepted":
                     outcomes.accepted += 1
-                elif row["type"] == "rejected":
+                elif row.type == "rejected":
                     outcomes.rejected += 1
-                elif row["type"] == "held":
-                    outcomes.held[row["reason"]] += 1
-                elif row["parked"]:
+                elif row.type == "held":
+                    outcomes.held[row.reason or ""] += 1
+                elif row.parked:
                     outcomes.paused += 1
                 else:
-                    undecided.append((row["request_id"], row["attempt"]))
+                    undecided.append(AttemptId(row.request_id, row.attempt))
             looked_at += len(chunk)
             # Workers take replays in order, so there is little to learn past an untouched chunk.
             if len(undecided) - before == len(chunk):

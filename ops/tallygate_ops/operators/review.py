@@ -6,31 +6,28 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tallygate import Accepted, Held, Rejected, Request
-from tallygate_ops.operators.acting import Action, NotDone, Signature, record
+from tallygate_ops.operators.acting import NotDone, Signature, record
 from tallygate_ops.operators.history import RequestHistory, load_history
 from tallygate_ops.operators.policies import RunningPolicy, policies_in_force
-from tallygate_ops.operators.transactions import transaction
 from tallygate_worker.config import Addresses
 from tallygate_worker.gate.approval import (
     OVERRIDABLE,
     ApprovalCheck,
     Choice,
-    check_under_all,
+    check_approval,
     decided_by,
     rejected_by,
     undecided,
 )
-from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.documents import Document
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.verdicts import Accept
+from tallygate_worker.ledger import holds
+from tallygate_worker.ledger.actions import Action
 from tallygate_worker.ledger.database import Ledger, RowsSpent
-from tallygate_worker.ledger.decisions import (
-    Attempt,
-    Decision,
-    event_for,
-    rejection_of,
-    write_decisions,
-)
+from tallygate_worker.ledger.decisions import Decision, decide
+from tallygate_worker.ledger.events import Attempt, event_for, rejection_of
+from tallygate_worker.ledger.requests import actions_between
 from tallygate_worker.sources.reader import ReadFailed, SourceReader
 
 
@@ -82,9 +79,9 @@ class ApprovalInputs:
     """An approval satisfies all of them, and is recorded under the first."""
     evidence: Evidence
 
-    def check_approval(self, choice: Choice) -> ApprovalCheck:
+    def check(self, choice: Choice) -> ApprovalCheck:
         policies = [each.policy for each in self.policies]
-        return check_under_all(self.request, policies, self.evidence, choice)
+        return check_approval(self.request, policies, self.evidence, choice)
 
     @property
     def approvals(self) -> int:
@@ -99,8 +96,8 @@ async def load_inputs(ledger: Ledger, history: RequestHistory) -> ApprovalInputs
     policies = await policies_in_force(ledger, history.policy)
     if not history.judged.rows:
         raise NotDone(
-            f"{history.request_id} was held before any rows were read, so there are none to approve. "
-            "Mend the cause and replay, or reject it."
+            f"{history.request_id} was held before any rows were read, so there are none to "
+            "approve. Mend the cause and replay, or reject it."
         )
     spent = history.spent if policies[0].policy.rows == "once" else {}
     return ApprovalInputs(
@@ -144,10 +141,11 @@ async def _read_source(config: Addresses, running: RunningPolicy, document_id: s
 
 @asynccontextmanager
 async def _locked(ledger: Ledger, held: Held, *, same_rows: bool) -> AsyncIterator[Ledger]:
-    async with transaction(ledger) as alone:
-        await alone.fetch("share_pending")
-        if found := await alone.fetch("lock_hold", held.request_id, held.attempt):
-            if same_rows and found[0]["source_replaced"]:
+    async with ledger.transaction() as alone:
+        await holds.share_pending(alone)
+        replaced = await holds.lock_hold(alone, request_id=held.request_id, attempt=held.attempt)
+        if replaced is not None:
+            if same_rows and replaced:
                 raise _source_changed(held)
             yield alone
             return
@@ -160,16 +158,15 @@ async def _overtaken(ledger: Ledger, request_id: str) -> Stale:
 
 
 async def _close(locked: Ledger, decision: Decision) -> None:
-    event = decision.event
-    await locked.fetch("reopen_attempt", event.request_id)
+    await holds.reopen_attempt(locked, request_id=decision.request_id)
     try:
-        [written] = await write_decisions(locked, [decision])
+        written = await decide(locked, decisions=[decision])
     except RowsSpent:
         raise NotDone(
             "Not approved. already_counted: another request has just counted one of these rows."
         ) from None
     if not written:
-        raise NotDone(f"Not approved: the policy {event.policy} is paused. Resume it first.")
+        raise NotDone(f"Not approved: the policy {decision.policy} is paused. Resume it first.")
 
 
 async def approve(
@@ -197,7 +194,7 @@ async def approve(
     for running in inputs.policies:
         if await _read_source(config, running, history.document_id) != evidence.document:
             raise _source_changed(held)
-    checked = inputs.check_approval(choice)
+    checked = inputs.check(choice)
     if checked.obstacles or (total := checked.total) is None:
         raise RuleBroken(checked)
 
@@ -210,14 +207,14 @@ async def approve(
     async with _locked(ledger, held, same_rows=True) as locked:
         if await policies_in_force(locked, history.policy) != inputs.policies:
             raise NotDone(f"Not approved: the policy {history.policy} has just changed. Try again.")
-        actions = [Action.stored(row) for row in await locked.fetch("story_actions", request_id)]
+        actions = await actions_between(locked, first=request_id, last=request_id)
         operators = [*seconded(actions, by.operator, held.attempt, approved), by.operator]
         if len(operators) < inputs.approvals:
             earlier = proposals(actions, held.attempt)
             repeated = any((p.operator, p.details) == (by.operator, approved) for p in earlier)
             if not repeated:
                 await record(locked, by, "propose", request_id, held.attempt, **approved)
-                await locked.fetch("mark_proposed", request_id, by.operator)
+                await holds.mark_proposed(locked, request_id=request_id, operator=by.operator)
             differing = [each for each in earlier if each.details != approved]
             return Approval(total, request.unit, None, repeated, differing)
         event = event_for(
@@ -229,7 +226,9 @@ async def approve(
             decided_by=decided_by(operators),
         )
         assert isinstance(event, Accepted)
-        await _close(locked, Decision(event, history.traceparent, evidence, recorded_under.policy))
+        await _close(
+            locked, Decision.of(event, history.traceparent, evidence, recorded_under.policy)
+        )
         await record(locked, by, "approve", request_id, held.attempt, **approved)
     return Approval(total, request.unit, event)
 
@@ -255,7 +254,7 @@ async def reject(
     detail = rejected_by(by.operator) + held.detail
     event = rejection_of(held, prefix=config.kafka.topic_prefix, detail=detail)
     async with _locked(ledger, held, same_rows=False) as locked:
-        await _close(locked, Decision(event, history.traceparent, Evidence(Document()), None))
+        await _close(locked, Decision.of(event, history.traceparent, Evidence(), None))
         await record(locked, by, "reject", request_id, held.attempt)
     return event
 
@@ -275,9 +274,9 @@ async def reject_waiting(
         final=True,
     )
     assert isinstance(event, Rejected)
-    decision = Decision(event, history.traceparent, Evidence(Document()), None)
-    async with transaction(ledger) as together:
-        if await write_decisions(together, [decision]) == [True]:
+    decision = Decision.of(event, history.traceparent, Evidence(), None)
+    async with ledger.transaction() as together:
+        if await decide(together, decisions=[decision]):
             await record(together, by, "reject", history.request_id, attempt)
             return event
     raise await _overtaken(ledger, history.request_id)

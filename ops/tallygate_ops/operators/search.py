@@ -1,24 +1,15 @@
 """Search past decisions and operators' actions, newest first."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from tallygate import exact_json
-from tallygate_ops.operators.acting import Action
 from tallygate_ops.operators.damage import decoding
-from tallygate_ops.operators.filters import EARLIEST, LATEST, Filter
 from tallygate_ops.operators.queue import PAGE
-from tallygate_ops.operators.transactions import snapshot
+from tallygate_worker.ledger import search
+from tallygate_worker.ledger.actions import Action, search_actions
 from tallygate_worker.ledger.database import Ledger
-
-
-@dataclass(frozen=True, slots=True)
-class OutcomeCount:
-    type: str
-    reason: str | None
-    decisions: int
+from tallygate_worker.ledger.search import LATEST, Filter, Found, OutcomeCount
 
 
 def _event(request_id: str, stored: str) -> dict[str, Any]:
@@ -30,39 +21,29 @@ async def stream_decisions(
     ledger: Ledger, wanted: Filter, *, page: int = PAGE
 ) -> AsyncIterator[list[dict[str, Any]]]:
     """Each decision's event, as it was published."""
-    query = "search_decisions" if wanted.document_id is None else "search_document"
-    before: tuple[Any, ...] = LATEST, "", ""
+    find = search.search_decisions if wanted.document_id is None else search.search_document
+    before = Found(LATEST, "", "")
     while True:
-        async with snapshot(ledger) as moment:
-            rows = await moment.fetch(query, *wanted.parameters(), wanted.type, *before, page)
+        async with ledger.snapshot() as moment:
+            rows = await find(moment, wanted=wanted, before=before, limit=page)
         if rows:
-            yield [_event(row["request_id"], row["event"]) for row in rows]
+            yield [_event(row.request_id, row.event) for row in rows]
         if len(rows) < page:
             return
-        before = tuple(rows[-1])
+        before = rows[-1]
 
 
 async def count_decisions(ledger: Ledger, wanted: Filter) -> list[OutcomeCount]:
-    query = "count_decisions" if wanted.document_id is None else "count_document"
-    async with snapshot(ledger) as moment:
-        rows = await moment.fetch(query, *wanted.parameters(), wanted.type)
-    return [OutcomeCount(*row) for row in rows]
+    count = search.count_decisions if wanted.document_id is None else search.count_document
+    async with ledger.snapshot() as moment:
+        return await count(moment, wanted=wanted)
 
 
 async def stream_actions(
-    ledger: Ledger,
-    *,
-    request_id: str | None = None,
-    operator: str | None = None,
-    action: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    page: int = PAGE,
+    ledger: Ledger, *, page: int = PAGE, **wanted: Any
 ) -> AsyncIterator[list[Action]]:
-    wanted = request_id, operator, action, since or EARLIEST, until or LATEST
+    """`wanted` are the filters of `search_actions`."""
     before = 2**63 - 1
-    while rows := await ledger.fetch("search_actions", *wanted, before, page):
-        with decoding("an action"):
-            actions = [Action.stored(row) for row in rows]
+    while actions := await search_actions(ledger, before=before, limit=page, **wanted):
         yield actions
-        before = rows[-1]["action_id"]
+        before = actions[-1].action_id

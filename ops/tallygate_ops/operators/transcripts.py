@@ -9,7 +9,9 @@ from tallygate import exact_json
 from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.history import RequestHistory
 from tallygate_worker.gate.policy import Policy
+from tallygate_worker.ledger.answers import calls_of_request
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.policies import pipeline_contents
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.prompt import Prompt, Task
 
@@ -39,7 +41,7 @@ async def load_transcripts(ledger: Ledger, history: RequestHistory) -> list[Tran
 
 async def _transcripts(ledger: Ledger, history: RequestHistory) -> list[Transcript]:
     calls: dict[tuple[int, str], list[Call]] = {}
-    for attempt, model, stored in await ledger.fetch("story_calls", history.request_id):
+    for attempt, model, stored in await calls_of_request(ledger, request_id=history.request_id):
         calls.setdefault((attempt, model), []).extend(Call(**c) for c in orjson.loads(stored))
 
     transcripts = []
@@ -47,7 +49,8 @@ async def _transcripts(ledger: Ledger, history: RequestHistory) -> list[Transcri
         if history.request is None or not step.readings:
             continue
         attempt = step.event.attempt
-        contents = exact_json.loads(await ledger.value("pipeline", step.event.pipeline_version))
+        stored = await pipeline_contents(ledger, version=step.event.pipeline_version) or ""
+        contents = exact_json.loads(stored)
         prompt = Prompt(**contents["prompt"])
         policy = Policy.stored(contents["policy"])
         task = Task.of(policy.complete(history.request), policy.instructions, step.rows)

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import asyncpg
 import orjson
 
-from tallygate_ops.operators.filters import EARLIEST
 from tallygate_ops.operators.queue import PAGE
+from tallygate_worker.ledger import queue, workers
 from tallygate_worker.ledger.database import Ledger
-
-_COLUMNS = ("request_id", "attempt", "policy", "document_id", "since")
+from tallygate_worker.ledger.search import EARLIEST
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,25 +25,25 @@ class WaitingRequest:
 
 async def worker_statuses(ledger: Ledger) -> list[dict[str, Any]]:
     """What each live worker says of itself."""
-    return [orjson.loads(status) for (status,) in await ledger.fetch("live_workers")]
+    return [orjson.loads(status) for status in await workers.live_workers(ledger)]
 
 
-def _why(row: asyncpg.Record, statuses: list[dict[str, Any]]) -> str:
-    if row["paused"]:
+def _why(row: queue.Waiting, statuses: list[dict[str, Any]]) -> str:
+    if row.paused:
         return "its policy is paused"
     if not statuses:
         return "no worker is running"
-    if row["waits_for"]:
-        return f"{row['waits_for']}{'; it is being tried again' if row['taken'] else ''}"
+    if row.waits_for:
+        return f"{row.waits_for}{'; it is being tried again' if row.taken else ''}"
     models = [
         [f"{name} is down: {cause}" for name, cause in each["waiting"].items() if "model " in name]
         for each in statuses
     ]
     if all(models):
         return models[0][0]
-    if row["taken"]:
+    if row.taken:
         return "it is being judged"
-    return "it is next in line" if row["live"] else "replays go after live requests"
+    return "it is next in line" if row.live else "replays go after live requests"
 
 
 async def stream_waiting(
@@ -53,13 +51,17 @@ async def stream_waiting(
 ) -> AsyncIterator[list[WaitingRequest]]:
     """Oldest first."""
     statuses = await worker_statuses(ledger)
-    after = EARLIEST, ""
-    while rows := await ledger.fetch("waiting_requests", request_id, *after, page):
+    after = queue.Waiting(EARLIEST, "")
+    while rows := await queue.waiting_requests(
+        ledger, request_id=request_id, after=after, limit=page
+    ):
         yield [
-            WaitingRequest(**{name: row[name] for name in _COLUMNS}, why=_why(row, statuses))
-            for row in rows
+            WaitingRequest(
+                r.request_id, r.attempt, r.policy, r.document_id, r.since, _why(r, statuses)
+            )
+            for r in rows
         ]
-        after = rows[-1]["since"], rows[-1]["request_id"]
+        after = rows[-1]
 
 
 async def oldest_waiting(

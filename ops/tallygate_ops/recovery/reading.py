@@ -11,7 +11,7 @@ from tallygate.events import Accepted, Refused, read_event
 from tallygate.requests import InvalidRequest
 from tallygate_ops.event_topics import event_offsets, read_records
 from tallygate_ops.operators.acting import NotDone
-from tallygate_worker.intake.admission import (
+from tallygate_worker.intake.records import (
     body_of,
     payload_hash,
     refusal_id,
@@ -19,21 +19,23 @@ from tallygate_worker.intake.admission import (
     traceparent_of,
 )
 from tallygate_worker.kafka.offsets import read_offsets
-from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger import recovery
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.recovery import FoundRecord, PublishedEvent
 
 
-def _published(record: ConsumerRecord, *, oldest: bool) -> tuple[Any, ...]:
+def _published(record: ConsumerRecord, *, oldest: bool) -> PublishedEvent:
     """Raises `ValueError`."""
     event = read_event(record.value or b"")
     reason = None if isinstance(event, Accepted) else event.reason
     text = record.value.decode()
     common = event.event_id, event.type, event.request_id, reason, event.decided_at, text, oldest
     if isinstance(event, Refused):
-        return *common, *[None] * 6, event.partition, event.offset
+        return PublishedEvent(*common, partition=event.partition, offset=event.offset)
     rows = event.rows + event.minus_rows if isinstance(event, Accepted) else []
     about = bytes.fromhex(event.request_hash), event.policy, event.document_id
     decided = event.attempt, event.pipeline_version, *about, orjson.dumps(rows).decode()
-    return *common, *decided, None, None
+    return PublishedEvent(*common, *decided)
 
 
 async def copy_events(ledger: Ledger, kafka: Kafka, *, accept_gaps: bool) -> list[str]:
@@ -57,7 +59,7 @@ async def copy_events(ledger: Ledger, kafka: Kafka, *, accept_gaps: bool) -> lis
                     ) from None
             else:
                 unseen.discard(partition)
-        await ledger.fetch("recovery_add_published", *columns(rows, 15))
+        await recovery.recovery_add_published(ledger, events=rows)
 
     await read_records(kafka, ranges, take)
     return sorted(f"{topic}[{number}]" for topic, number in expired)
@@ -65,20 +67,24 @@ async def copy_events(ledger: Ledger, kafka: Kafka, *, accept_gaps: bool) -> lis
 
 async def copy_requests(ledger: Ledger, kafka: Kafka) -> None:
     """Events hold no text, so the request topic is searched for those that need theirs."""
-    wanted = {row[0] for row in await ledger.fetch("recovery_wanted")}
-    refused = set(map(tuple, await ledger.fetch("recovery_refused_places")))
+    wanted = await recovery.recovery_wanted(ledger)
+    refused = await recovery.recovery_refused_places(ledger)
 
     async def take(records: list[ConsumerRecord]) -> None:
         rows = []
         for record in records:
-            about: tuple[Any, ...] = (None,) * 6
+            about: tuple[Any, ...] = ()
             with suppress(InvalidRequest):
                 if wanted and (request := request_in(record)).request_id in wanted:
                     about = request.request_id, request.content_hash(), request.policy
                     about += request.document_id, traceparent_of(record), body_of(record)
-            if about[0] or (record.partition, record.offset) in refused:
-                rows.append((refusal_id(kafka.topic_prefix, record), payload_hash(record), *about))
-        await ledger.fetch("recovery_add_found", *columns(rows, 8))
+            if about or (record.partition, record.offset) in refused:
+                rows.append(
+                    FoundRecord(
+                        refusal_id(kafka.topic_prefix, record), payload_hash(record), *about
+                    )
+                )
+        await recovery.recovery_add_found(ledger, records=rows)
 
     if wanted or refused:
         await read_records(kafka, await read_offsets(kafka, [kafka.topics.requests]), take)

@@ -11,22 +11,21 @@ it dies between the two commits, the marker matches no ledger: workers halt, and
 A dry run starts no producer, so it fences nobody. It does the same work in Postgres and rolls back.
 """
 
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from uuid import UUID, uuid4
 
-import orjson
 from aiokafka.errors import ProducerFenced
 
 from tallygate_ops.operators.acting import NotDone, Signature, record
-from tallygate_ops.operators.transactions import transaction
 from tallygate_ops.recovery import reading
 from tallygate_worker.config import Addresses
 from tallygate_worker.kafka.topics import check_topics
-from tallygate_worker.ledger.database import Ledger, columns
-from tallygate_worker.publishing.divergence import Batches, divergence, marker_end, read_batches
-from tallygate_worker.publishing.marker import Marker, probe, read_marker, write_marker
-from tallygate_worker.publishing.publisher import fencing_producer
+from tallygate_worker.ledger import outbox, recovery, workers
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.outbox import Batches, Marker
+from tallygate_worker.ledger.recovery import Recovery
+from tallygate_worker.publishing.divergence import divergence, marker_end
+from tallygate_worker.publishing.marker import fencing_producer, probe, read_marker, write_marker
 
 _STOP_THE_WORKERS = "Stop every worker, wait a few seconds and run this again. Nothing was changed."
 
@@ -40,48 +39,28 @@ class Consent:
     accept_gaps: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Recovery:
-    cause: str | None
-    accepted: int
-    held: int
-    rejected: int
-    refused: int
-    rows_spent: int
-    withdrawn: list[str]
-    holds_without_text: int
-    republished: int
-
-
-class _OnlyTrying(Exception):
-    pass
-
-
 async def recover(
     config: Addresses, ledger: Ledger, by: Signature, consent: Consent, *, dry_run: bool = False
 ) -> Recovery:
     kafka = config.kafka
     await check_topics(kafka)
-    if await ledger.value("recovery_live_workers"):
+    if await workers.live_workers(ledger):
         raise NotDone(f"A worker is running. {_STOP_THE_WORKERS}")
     if dry_run:
         # A transaction that a dead publisher left open is waited out, where fencing would end it.
         marker, batches = await _histories(config, ledger, consent, await marker_end(kafka))
-        with suppress(_OnlyTrying):
-            async with transaction(ledger) as within:
-                done = await _rebuild(config, within, marker, batches, consent)
-                raise _OnlyTrying
-        return done
+        async with ledger.trial() as within:
+            return await _rebuild(config, within, marker, batches, consent)
     try:
         async with fencing_producer(kafka) as producer:
             end = await probe(producer, kafka)
             marker, batches = await _histories(config, ledger, consent, end)
-            async with transaction(ledger) as within:
+            async with ledger.transaction() as within:
                 done = await _rebuild(config, within, marker, batches, consent)
                 await record(within, by, "recover", **asdict(done))
                 number = max(batches.stamped, marker.batch if marker else 0) + 1
                 new = Marker(batches.ledger_id, number, uuid4())
-                await within.fetch("recovery_set_batch", new.batch, new.batch_id)
+                await recovery.recovery_set_batch(within, last=new)
                 await write_marker(producer, kafka, new)
     except ProducerFenced:
         raise NotDone(f"A worker began to publish meanwhile. {_STOP_THE_WORKERS}") from None
@@ -93,7 +72,7 @@ async def _histories(
 ) -> tuple[Marker | None, Batches]:
     """Kafka's, up to the offset `end` of the marker's topic, and the ledger's."""
     marker = await read_marker(config.kafka, end)
-    batches = await read_batches(ledger)
+    batches = await outbox.batches(ledger)
     _check_owner(marker, batches, consent)
     return marker, batches
 
@@ -118,51 +97,35 @@ async def _rebuild(
     config: Addresses, ledger: Ledger, marker: Marker | None, batches: Batches, consent: Consent
 ) -> Recovery:
     cause = divergence(batches, marker, batches)
-    await _run_script(ledger, "recovery_begin")
+    await recovery.recovery_begin(ledger)
     expired = await reading.copy_events(ledger, config.kafka, accept_gaps=consent.accept_gaps)
-    await _run_script(ledger, "recovery_compare")
+    await recovery.recovery_compare(ledger)
     in_doubt = (cause or not marker) and not consent.accept_gaps
-    if in_doubt and await ledger.value("recovery_gaps_covered") < len(expired):
+    if in_doubt and await recovery.recovery_gaps_covered(ledger) < len(expired):
         raise NotDone(
             f"Events that this ledger may not know have expired from {', '.join(expired)}. Their "
             "requests and rows could pay a second time. Restore a newer backup, or take that risk "
             "with --accept-gaps."
         )
     await reading.copy_requests(ledger, config.kafka)
-    await _run_script(ledger, "recovery_withdraw")
-    if forks := await ledger.fetch("recovery_forks"):
+    await recovery.recovery_withdraw(ledger)
+    if forks := await recovery.recovery_forks(ledger):
         raise NotDone(
             f"The ledger has published other decisions than the topics hold, as for "
-            f"{', '.join(row[0] for row in forks)}. Reconcile those by hand, and recover into a "
+            f"{', '.join(forks)}. Reconcile those by hand, and recover into a "
             "newly migrated schema."
         )
-    republished = await ledger.value("recovery_republish", bool(expired))
+    republished = await recovery.recovery_republish(ledger, expired=bool(expired))
     if republished and not consent.republish:
         raise NotDone(
             f"The topics lack {republished:,} events that the ledger has published. If this is the "
             "right cluster, send them again with --republish. Each keeps its event_id: a consumer "
             "that has read one before, and does not record event ids, would pay twice."
         )
-    reusable = await _reusable(ledger)
-    rows_spent = await ledger.value("recovery_spend", *columns(reusable, 2))
-    await _run_script(ledger, "recovery_restore")
-
-    [summary] = map(dict, await ledger.fetch("recovery_summary"))
-    # Another cluster has other offsets. A mistaken request's record still needs its refusal.
-    if summary.pop("any_mistaken") or republished or not marker or marker.batch < batches.cleared:
-        await ledger.fetch("recovery_read_again")
-    return Recovery(cause, rows_spent=rows_spent, republished=republished, **summary)
-
-
-async def _run_script(ledger: Ledger, name: str) -> None:
-    async with ledger.lend() as connection:
-        await connection.execute(ledger.queries[name])
-
-
-async def _reusable(ledger: Ledger) -> list[tuple[str, str]]:
-    """By the policy as it was. If the ledger has lost that, rows pay once."""
-    return [
-        (name, version)
-        for name, version, contents in await ledger.fetch("recovery_pipelines")
-        if contents and orjson.loads(contents)["policy"]["rows"] == "reusable"
-    ]
+    rows_spent = await recovery.recovery_spend(ledger)
+    await recovery.recovery_restore(ledger)
+    # Another cluster has other offsets.
+    other_offsets = bool(republished) or not marker or marker.batch < batches.cleared
+    await recovery.recovery_read_again(ledger, other_offsets=other_offsets)
+    summary = await recovery.recovery_summary(ledger)
+    return replace(summary, cause=cause, rows_spent=rows_spent, republished=republished)

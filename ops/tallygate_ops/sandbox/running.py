@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,9 @@ from tallygate_ops.loopback_models import serve_on_loopback
 from tallygate_ops.sandbox import stand_ins
 from tallygate_ops.stack import local_stack
 from tallygate_worker.config import Postgres
+from tallygate_worker.gate.documents import Row
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.loading import add_document
 
 _REFUNDS = {"policies": {"refunds": {"bounds": {"USD": ["0", "5000"]}}}}
 
@@ -44,9 +47,8 @@ class Sandbox:
         self, document_id: str, rows: Iterable[tuple[str, str, str | Decimal]], unit: str = "USD"
     ) -> None:
         """Each row is (row_id, description, amount). For policies without a `source`."""
-        ids, descriptions, amounts = zip(*rows, strict=True)
-        arguments = document_id, ids, descriptions, list(map(str, amounts)), unit
-        self._portal.call(self._ledger.fetch, "add_document", *arguments)
+        added = [Row(row_id, text, str(amount), unit) for row_id, text, amount in rows]
+        self._portal.call(partial(add_document, self._ledger, document_id=document_id, rows=added))
 
 
 def _rules(config: str | Path | None) -> dict[str, Any]:

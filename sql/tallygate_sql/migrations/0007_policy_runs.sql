@@ -34,3 +34,11 @@ select worker, wants, status from {schema}.workers where seen_at > now() - inter
 
 -- Why the request's last try was postponed.
 alter table {schema}.pending add column waits_for text;
+
+-- A request's state is the table that it is in. A sound ledger has one row here for each request.
+create view {schema}.request_states as
+select request_id, 'pending' as state, attempt from {schema}.pending
+union all
+select request_id, 'held', attempt from {schema}.holds
+union all
+select request_id, type, attempt from {schema}.decisions where type <> 'held';

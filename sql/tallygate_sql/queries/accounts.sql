@@ -1,9 +1,9 @@
 -- name: remove_operator
 -- Their logins go with them.
-delete from {schema}.operators where operator = $1 returning true;
+delete from {schema}.operators where operator = $operator returning true;
 
 -- name: add_operator
-insert into {schema}.operators (operator, token_hash) values ($1, $2);
+insert into {schema}.operators (operator, token_hash) values ($operator, $token_hash);
 
 -- name: list_operators
 select operator, added_at from {schema}.operators order by operator;
@@ -13,11 +13,12 @@ with expired as (
     delete from {schema}.logins where expires_at <= now()
 )
 insert into {schema}.logins (cookie_hash, operator, expires_at)
-select $2, operator, now() + $3::interval from {schema}.operators where token_hash = $1
+select $cookie_hash, operator, now() + $lasts::interval from {schema}.operators
+where token_hash = $token_hash
 returning operator;
 
 -- name: logged_in
-select operator from {schema}.logins where cookie_hash = $1 and expires_at > now();
+select operator from {schema}.logins where cookie_hash = $cookie_hash and expires_at > now();
 
 -- name: log_out
-delete from {schema}.logins where cookie_hash = $1;
+delete from {schema}.logins where cookie_hash = $cookie_hash;

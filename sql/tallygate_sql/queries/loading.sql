@@ -1,5 +1,6 @@
 -- name: begin_load
 -- A file's rows wait in Postgres, so that the loader's memory does not grow with the file.
+set local idle_in_transaction_session_timeout = 0;
 create temporary table read_rows (
     line        bigint,
     document_id text collate "C",
@@ -8,17 +9,6 @@ create temporary table read_rows (
     amount      text,
     unit        text
 ) on commit drop;
-
--- name: repeated_row_ids
-select line, row_id, first_line
-from (
-    select line, row_id, min(line) over (partition by document_id, row_id) as first_line
-    from pg_temp.read_rows
-    where row_id is not null
-) numbered
-where line > first_line
-order by line
-limit $1;
 
 -- name: compare_loaded_documents
 -- One load at a time from here on, so that two cannot mix their rows in one document.
@@ -74,10 +64,10 @@ select distinct on (document_id) document_id, row_id, request_id
 from pg_temp.loaded_documents join {schema}.spent_rows using (document_id)
 where state <> 'same'
 order by document_id, row_id
-limit $1;
+limit $limit;
 
 -- name: changed_documents
-select document_id from pg_temp.loaded_documents where state = 'changed' order by 1 limit $1;
+select document_id from pg_temp.loaded_documents where state = 'changed' order by 1 limit $limit;
 
 -- name: count_loaded_documents
 select state, count(*) from pg_temp.loaded_documents group by state;
@@ -85,13 +75,14 @@ select state, count(*) from pg_temp.loaded_documents group by state;
 -- name: oversized_documents
 select document_id, row_count, longest_description, description_characters, row_id_bytes
 from pg_temp.loaded_documents
-where row_count > $1 or longest_description > $2 or description_characters > $3
-   or row_id_bytes > $4
+where row_count > ($limits::integer[])[1] or longest_description > ($limits)[2]
+   or description_characters > ($limits)[3] or row_id_bytes > ($limits)[4]
 order by document_id
-limit $5;
+limit $limit;
 
 -- name: write_loaded_rows
 -- A row id that is repeated fails on the primary key, which saves every other load a search for it.
+savepoint before_writing;
 delete from {schema}.source_rows
 where document_id in (select document_id collate "default" from pg_temp.loaded_documents
                       where state = 'changed');
@@ -102,6 +93,20 @@ from pg_temp.loaded_rows
 where not exists (select from pg_temp.loaded_documents document
                   where document.document_id = loaded_rows.document_id and state = 'same')
 order by document_id, line;
+
+-- name: undo_writing
+rollback to before_writing;
+
+-- name: repeated_row_ids
+select line, row_id, first_line
+from (
+    select line, row_id, min(line) over (partition by document_id, row_id) as first_line
+    from pg_temp.read_rows
+    where row_id is not null
+) numbered
+where line > first_line
+order by line
+limit $limit;
 
 -- name: hold_decisions_still
 -- Workers wait from here to the commit, so neither a queue for the lock nor a frozen loader may
@@ -122,4 +127,10 @@ from {schema}.pending
 join {schema}.requests using (request_id)
 join pg_temp.loaded_documents using (document_id)
 where state = 'changed' and ready_at < 'infinity'
-limit $1;
+limit $limit;
+
+-- name: add_document
+insert into {schema}.source_rows (document_id, row_id, description, amount, unit)
+select $document_id, *
+from unnest($rows.row_id::text[], $rows.description::text[], $rows.amount::text[]::numeric[],
+            $rows.unit::text[]);

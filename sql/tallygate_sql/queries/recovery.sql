@@ -6,9 +6,6 @@
 --   mistaken    ids that the ledger gave to other content than the topics did
 --   withdrawn   decisions, never published, that contradict a forgotten event
 
--- name: recovery_live_workers
-select count(*) from {schema}.live_workers;
-
 -- name: recovery_begin
 set local idle_in_transaction_session_timeout = '5min';
 set local statement_timeout = 0;
@@ -26,9 +23,13 @@ create temporary table found (
 
 -- name: recovery_add_published
 insert into published
-select * from unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::timestamptz[], $6::text[],
-                     $7::boolean[], $8::integer[], $9::text[], $10::bytea[], $11::text[],
-                     $12::text[], $13::text[]::jsonb[], $14::integer[], $15::bigint[]);
+select * from unnest($events.event_id::text[], $events.type::text[], $events.request_id::text[],
+                     $events.reason::text[], $events.decided_at::timestamptz[],
+                     $events.event::text[], $events.oldest::boolean[], $events.attempt::integer[],
+                     $events.pipeline_version::text[], $events.request_hash::bytea[],
+                     $events.policy::text[], $events.document_id::text[],
+                     $events.row_ids::text[]::jsonb[], $events.partition::integer[],
+                     $events.offset::bigint[]);
 
 -- name: recovery_compare
 lock table {schema}.requests, {schema}.pending, {schema}.decisions, {schema}.holds,
@@ -70,8 +71,10 @@ select partition, "offset" from forgotten where type = 'refused';
 -- name: recovery_add_found
 insert into found (event_id, payload_hash, request_id, request_hash, policy, document_id,
                    traceparent, body)
-select * from unnest($1::text[], $2::bytea[], $3::text[], $4::bytea[], $5::text[], $6::text[],
-                     $7::text[], $8::text[]);
+select * from unnest($records.event_id::text[], $records.payload_hash::bytea[],
+                     $records.request_id::text[], $records.request_hash::bytea[],
+                     $records.policy::text[], $records.document_id::text[],
+                     $records.traceparent::text[], $records.body::text[]);
 
 -- name: recovery_withdraw
 analyze found;
@@ -159,7 +162,7 @@ order by 1
 limit 5;
 
 -- name: recovery_republish
--- Queues what the ledger has published and the topics lack. If events have expired ($1), only
+-- Queues what the ledger has published and the topics lack. If events have expired ($expired), only
 -- those newer than any that remain can be told to be missing. They go ahead of what is waiting.
 with known as (
     select type, request_id, traceparent, event, decided_at as made_at
@@ -170,7 +173,7 @@ with known as (
     select * from known k
     where not exists (select from published p where p.event = k.event)
       and not exists (select from {schema}.outbox o where o.event = k.event)
-      and (not $1 or made_at > (select max(decided_at) from published))
+      and (not $expired or made_at > (select max(decided_at) from published))
 ), waiting as (
     delete from {schema}.outbox where exists (select from missing) returning *
 ), queued as (
@@ -187,17 +190,14 @@ with known as (
 )
 select count(*) from missing;
 
--- name: recovery_pipelines
-select distinct policy, pipeline_version, contents
-from forgotten_rows left join {schema}.pipelines using (pipeline_version);
-
 -- name: recovery_spend
--- Spends the forgotten rows, unless they were counted under a policy and version in $1 and $2.
+-- Spends the forgotten rows, unless the ledger has their pipeline and that let rows be reused.
 with spent as (
     insert into {schema}.spent_rows (document_id, policy, row_id, request_id)
     select document_id, policy, row_id, request_id
     from forgotten_rows
-    where (policy, pipeline_version) not in (select * from unnest($1::text[], $2::text[]))
+    where pipeline_version not in (select pipeline_version from {schema}.pipelines
+                                   where contents::json -> 'policy' ->> 'rows' = 'reusable')
     on conflict do nothing
     returning 1
 )
@@ -267,12 +267,14 @@ select (select count(*) from forgotten where type = 'accepted') as accepted,
        (select count(*) from forgotten where type = 'refused') as refused,
        array(select distinct request_id from withdrawn order by 1) as withdrawn,
        (select count(*) from {schema}.holds join {schema}.requests using (request_id)
-        where body is null) as holds_without_text,
-       exists (table mistaken) as any_mistaken;
+        where body is null) as holds_without_text;
 
 -- name: recovery_read_again
-delete from {schema}.offsets;
+-- A mistaken request's record still needs its refusal.
+delete from {schema}.offsets where $other_offsets or exists (table mistaken);
 
 -- name: recovery_set_batch
 update {schema}.batches
-set cleared = $1, cleared_id = $2, stamped = $1, stamped_id = $2, positions = '{}';
+set cleared = $last.batch, cleared_id = $last.batch_id, stamped = $last.batch,
+stamped_id = $last.batch_id,
+positions = '{}';

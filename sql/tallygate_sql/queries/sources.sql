@@ -32,25 +32,6 @@ from (
 ) counted
 where bytes_so_far - bytes < {most_bytes}
 
--- name: source_witnesses
--- Up to $2 documents that requests under the policies $1 have named: first of those that wait, the
--- newest first.
-with asked as (
-    (select request_id, since from {schema}.pending order by since desc limit 1000)
-    union all
-    (select request_id, '-infinity' from {schema}.requests limit 1000)
-)
-select document_id
-from (
-    select since, (select document_id from {schema}.requests r
-                   where r.request_id = asked.request_id and policy = any($1::text[]))
-    from asked
-) named
-where document_id is not null
-group by document_id
-order by max(since) desc, random()
-limit $2;
-
 -- name: begin_source
 begin read only; set local statement_timeout = {milliseconds}
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tallygate import Request
 from tallygate.events import UNDECIDED
+from tallygate.requests import Request
 from tallygate_worker.gate import checks
-from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.documents import Row
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.gate.selection import spent_with_twins
 from tallygate_worker.gate.verdicts import Accept, Hold, listed
@@ -38,7 +38,7 @@ class ApprovalCheck:
 
 
 def _misnamed(named: list[str], evidence: Evidence) -> Hold | None:
-    known = {row[0]: None for row in evidence.document.rows}
+    known = {row.row_id: None for row in evidence.document.rows}
     if not named:
         cause = "Choose at least one row. If nothing is owed, reject the request."
     elif unknown := [row_id for row_id in named if row_id not in known]:
@@ -52,7 +52,7 @@ def _misnamed(named: list[str], evidence: Evidence) -> Hold | None:
 
 def _with_twins(hold: Hold, chosen: list[Row], evidence: Evidence) -> Hold:
     """Name the unpaid rows that are identical to a chosen row which has paid."""
-    named = {row[0] for row in chosen}
+    named = {row.row_id for row in chosen}
     paid = {row_id: by for row_id, by in evidence.spent.items() if row_id in named}
     alike = spent_with_twins(paid, evidence.document.rows)
     if twins := [each for each in alike if each not in evidence.spent and each not in named]:
@@ -61,52 +61,36 @@ def _with_twins(hold: Hold, chosen: list[Row], evidence: Evidence) -> Hold:
 
 
 def check_approval(
-    request: Request, policy: Policy, evidence: Evidence, choice: Choice
-) -> ApprovalCheck:
-    rows = evidence.document.rows
-    plus, minus = set(choice.rows), set(choice.minus_rows)
-    counted = [row for row in rows if row[0] in plus]
-    deducted = [row for row in rows if row[0] in minus]
-    if hold := (
-        checks.permit(request, policy)
-        or checks.screen(request, evidence.document)
-        or _misnamed([*choice.rows, *choice.minus_rows], evidence)
-        or checks.counted_in_another_unit(request, counted + deducted)
-        or checks.wrong_rows(request, rows, counted, deducted)
-    ):
-        return ApprovalCheck(None, [hold], [])
-
-    value = checks.recompute(policy.complete(request), counted, deducted)
-    broken = [
-        _with_twins(rule, counted + deducted, evidence)
-        if rule.reason == "already_counted"
-        else rule
-        for rule in checks.broken_rules(request, policy, value, counted + deducted, evidence.spent)
-        if rule.reason != "needs_review"  # This is the review.
-    ]
-    overridden: list[str] = [
-        rule.reason
-        for rule in broken
-        if rule.reason in OVERRIDABLE and rule.reason in choice.overrides
-    ]
-    return ApprovalCheck(checks.acceptance(request, value, counted, deducted), broken, overridden)
-
-
-def check_under_all(
     request: Request, policies: Sequence[Policy], evidence: Evidence, choice: Choice
 ) -> ApprovalCheck:
-    """The rules that the choice breaks under any of `policies`, and a total that all agree on."""
-    first, *others = results = [
-        check_approval(request, policy, evidence, choice) for policy in policies
-    ]
-    if failed := next((each for each in results if each.total is None), None):
-        return failed
-    if any(other.total != first.total for other in others):
+    """An approval must satisfy every one of `policies`."""
+    rows, plus, minus = evidence.document.rows, set(choice.rows), set(choice.minus_rows)
+    counted = [row for row in rows if row.row_id in plus]
+    deducted = [row for row in rows if row.row_id in minus]
+    totals, broken = [], dict[str, Hold]()
+    for policy in policies:
+        if hold := (
+            checks.permit(request, policy)
+            or checks.screen(request, evidence.document)
+            or _misnamed([*choice.rows, *choice.minus_rows], evidence)
+        ):
+            return ApprovalCheck(None, [hold], [])
+        complete = policy.complete(request)
+        total, holds = checks.check_rows(complete, policy, rows, counted, deducted, evidence.spent)
+        totals.append(total)
+        broken |= {hold.reason: hold for hold in holds}
+    if any(total != totals[0] for total in totals):
         cause = "The workers' policies round this rate differently. Wait until they agree."
         return ApprovalCheck(None, [Hold("not_allowed", cause)], [])
-    broken = {hold.reason: hold for each in results for hold in each.broken}
-    overridden = dict.fromkeys(reason for each in results for reason in each.overridden)
-    return ApprovalCheck(first.total, list(broken.values()), list(overridden))
+
+    broken.pop("needs_review", None)  # This is the review.
+    if paid := broken.get("already_counted"):
+        broken[paid.reason] = _with_twins(paid, counted + deducted, evidence)
+    overridden = [
+        reason for reason in broken if reason in OVERRIDABLE and reason in choice.overrides
+    ]
+    adds_up = not broken.keys() & {"unit_mismatch", "invalid_rows"}
+    return ApprovalCheck(totals[0] if adds_up else None, list(broken.values()), overridden)
 
 
 def decided_by(operators: Sequence[str]) -> str:

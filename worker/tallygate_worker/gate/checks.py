@@ -1,11 +1,10 @@
-"""The gate, from top to bottom: each check in the order in which its reason applies.
+"""The gate's checks. Of those that fail, the one whose reason is first in `HoldReason` counts.
 
-`screen` runs before any model is paid and `decide` after both have answered. Neither does I/O or
-reads a clock, so the same evidence always gives the same verdict.
+`permit` and `screen` run before any model is paid, and `decide` after both have answered. None does
+I/O or reads a clock, so the same evidence always gives the same verdict.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import get_args
 
@@ -14,27 +13,13 @@ from tallygate.events import HoldReason
 from tallygate.requests import Request
 from tallygate_worker.gate import arithmetic
 from tallygate_worker.gate.claims import CONFIDENCES, Answer, Claim
-from tallygate_worker.gate.documents import Document, Row
+from tallygate_worker.gate.documents import Document, Row, ids
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.gate.selection import Selection, select, spent_with_twins
+from tallygate_worker.gate.selection import Selection, differences, selections, spent_with_twins
 from tallygate_worker.gate.verdicts import Accept, Hold, Verdict, listed
 
 _REASONS = get_args(HoldReason)
-
-
-@dataclass
-class Evidence:
-    """All that a verdict depends on, besides the request and its policy."""
-
-    document: Document
-    """The rows that the models were shown."""
-    answers: Sequence[Answer] = ()
-    changed: Document | None = None
-    """The fresh read, if it differs from `document`."""
-    spent: Mapping[str, str] = field(default_factory=dict)
-    """For each row of the document that has paid under this policy, the request that it paid."""
-    version: int = 2
-    """Of the gate's rules. In 1, a request chose the rounding of its rate."""
 
 
 def derive(request: Request, policy: Policy | None, evidence: Evidence) -> Verdict:
@@ -115,43 +100,23 @@ def may_be_early(hold: Hold, document: Document) -> bool:
 def decide(request: Request, policy: Policy, evidence: Evidence) -> Verdict:
     """The verdict on a request that passed `permit` and `screen`, and that is complete."""
     if failures := list(_failures(evidence.answers)):
-        return min(failures, key=lambda hold: _REASONS.index(hold.reason))
+        return _first(failures)
 
     rows = evidence.document.rows
-    first, second = stands = [
-        ModelClaim(answer.model, answer.claim, select(answer.claim, rows))
-        for answer in evidence.answers
-        if answer.claim
-    ]
-    if hold := _disagreement(first, second, rows) or _doubt(stands, policy):
+    first, second = both = selections(evidence.answers, rows)
+    if hold := _disagreement(first, second, rows) or _doubt(both, policy):
         return hold
-
     if evidence.changed is not None:
         return Hold("source_changed", "The rows changed while the models were answering. Replay.")
 
-    counted = [rows[position] for position in first.selection.rows]
-    deducted = [rows[position] for position in first.selection.minus_rows]
-    if hold := (
-        _claimed_in_another_unit(request, first.claim, rows)
-        or counted_in_another_unit(request, counted + deducted)
-        or _misquoted(stands)
-        or wrong_rows(request, rows, counted, deducted)
-    ):
-        return hold
-
-    value = recompute(request, counted, deducted)
-    if hold := _miscalculated(request, first.claim, value):
-        return hold
     spent = spent_with_twins(evidence.spent, rows)
-    hold = next(broken_rules(request, policy, value, counted + deducted, spent), None)
-    return hold or acceptance(request, value, counted, deducted)
+    total, broken = check_rows(request, policy, rows, first.rows, first.minus_rows, spent)
+    holds = [*_faults_of_claims(request, both, rows, total), *broken]
+    return _first(holds) if holds else total
 
 
-@dataclass(slots=True)
-class ModelClaim:
-    model: str
-    claim: Claim
-    selection: Selection
+def _first(holds: list[Hold]) -> Hold:
+    return min(holds, key=lambda hold: _REASONS.index(hold.reason))
 
 
 def _failures(answers: Sequence[Answer]) -> Iterator[Hold]:
@@ -168,114 +133,99 @@ def _failures(answers: Sequence[Answer]) -> Iterator[Hold]:
 def _unit_for_detail(claim: Claim, rows: list[Row]) -> str:
     """A model can write anything here, so only a known label is repeated."""
     unit = canonical_unit(claim["unit"])
-    return unit if unit in MINOR_UNITS or any(unit == row[3] for row in rows) else "(another unit)"
+    return unit if unit in MINOR_UNITS or any(unit == r.unit for r in rows) else "(another unit)"
 
 
-def _summary(stand: ModelClaim, rows: list[Row]) -> str:
-    claim, selection = stand.claim, stand.selection
-    text = f"{stand.model} claimed {claim['value']} {_unit_for_detail(claim, rows)} from rows "
-    text += listed([rows[position][0] for position in selection.rows])
-    if selection.minus_rows:
-        text += f" less {listed([rows[position][0] for position in selection.minus_rows])}"
-    return text
+def _summary(selection: Selection, rows: list[Row]) -> str:
+    claim = selection.claim
+    text = f"{selection.model} claimed {claim['value']} {_unit_for_detail(claim, rows)} from rows "
+    text += listed(ids(selection.rows))
+    return f"{text} less {listed(ids(selection.minus_rows))}" if selection.minus_rows else text
 
 
-def _disagreement(first: ModelClaim, second: ModelClaim, rows: list[Row]) -> Hold | None:
-    one, other = first.claim, second.claim
-    if Decimal(one["value"]) != Decimal(other["value"]):
-        matter = "value"
-    elif canonical_unit(one["unit"]) != canonical_unit(other["unit"]):
-        matter = "unit"
-    elif one["basis"] != other["basis"]:
-        matter = "basis"
-    elif first.selection != second.selection:
-        matter = "rows"
-    else:
+def _disagreement(first: Selection, second: Selection, rows: list[Row]) -> Hold | None:
+    if not (matters := differences(first, second)):
         return None
-    return Hold(
-        "disagreement",
-        f"The models differ on the {matter}: {_summary(first, rows)}; {_summary(second, rows)}.",
-    )
+    both = f"{_summary(first, rows)}; {_summary(second, rows)}"
+    return Hold("disagreement", f"The models differ on the {matters[0]}: {both}.")
 
 
-def _doubt(stands: list[ModelClaim], policy: Policy) -> Hold | None:
-    for stand in stands:
-        confidence = stand.claim["confidence"]
+def _doubt(both: list[Selection], policy: Policy) -> Hold | None:
+    for each in both:
+        confidence = each.claim["confidence"]
         if CONFIDENCES.index(confidence) < CONFIDENCES.index(policy.min_confidence):
             return Hold(
                 "low_confidence",
-                f"{stand.model} gave {confidence} confidence; the policy needs "
+                f"{each.model} gave {confidence} confidence; the policy needs "
                 f"{policy.min_confidence}.",
             )
     return None
 
 
-# Recompute
+def _faults_of_claims(
+    request: Request, both: list[Selection], rows: list[Row], total: Accept
+) -> Iterator[Hold]:
+    """Of two claims that agree."""
+    claim = both[0].claim
+    if canonical_unit(claim["unit"]) != request.unit:
+        yield Hold(
+            "unit_mismatch",
+            f"Both models answered in {_unit_for_detail(claim, rows)}, but the request is in "
+            f"{request.unit}. Units are never converted.",
+        )
+    for each in both:
+        if each.faults:
+            yield Hold("invalid_rows", f"{each.model} {each.faults[0]}.")
+    if claim["basis"] != request.operation:
+        cause = f"a {claim['basis']}, but the request asks for a {request.operation}"
+        yield Hold("recompute_mismatch", f"Both models claimed {cause}.")
+    if Decimal(claim["value"]) != Decimal(total.value):
+        cause = f"{claim['value']}, but the rows that they chose give {total.value} {request.unit}"
+        yield Hold("recompute_mismatch", f"Both models claimed {cause}.")
 
 
-def _claimed_in_another_unit(request: Request, claim: Claim, rows: list[Row]) -> Hold | None:
-    if canonical_unit(claim["unit"]) == request.unit:
-        return None
-    return Hold(
-        "unit_mismatch",
-        f"Both models answered in {_unit_for_detail(claim, rows)}, but the request is in "
-        f"{request.unit}. Units are never converted.",
-    )
+# The rows, whether the models chose them or an operator did
 
 
-def counted_in_another_unit(request: Request, counted: list[Row]) -> Hold | None:
-    for row_id, _, _, unit in counted:
-        if unit != request.unit and canonical_unit(unit) != request.unit:
-            return Hold(
-                "unit_mismatch",
-                f"Row {row_id} is in {unit}, but the request is in {request.unit}. "
-                "Units are never converted.",
-            )
-    return None
-
-
-def _misquoted(stands: list[ModelClaim]) -> Hold | None:
-    for stand in stands:
-        if stand.selection.faults:
-            return Hold("invalid_rows", f"{stand.model} {stand.selection.faults[0]}.")
-    return None
-
-
-def wrong_rows(
-    request: Request, rows: list[Row], counted: list[Row], deducted: list[Row]
-) -> Hold | None:
-    if deducted and request.operation != "difference":
-        return Hold("invalid_rows", f"Rows were subtracted, but a {request.operation} has none.")
-    if request.scope == "all":
-        taken = {row_id for row_id, _, _, _ in counted + deducted}
-        missing = [row[0] for row in rows if row[0] not in taken and not is_zero(row[2])]
-        if missing:
-            return Hold(
-                "invalid_rows",
-                f"The scope is all, but these rows were left out: {listed(missing)}.",
-            )
-    return None
+def check_rows(
+    request: Request,
+    policy: Policy,
+    rows: list[Row],
+    counted: list[Row],
+    deducted: list[Row],
+    spent: Mapping[str, str],
+) -> tuple[Accept, list[Hold]]:
+    """Their total, which may be paid only if the list of what stands against it is empty."""
+    value, chosen = recompute(request, counted, deducted), counted + deducted
+    padded = _in_minor_units(value, request.unit)
+    total = Accept(plain(value if padded is None else padded), ids(counted), ids(deducted))
+    unfit = _unfit_rows(request, rows, chosen, bool(deducted))
+    return total, [unfit] if unfit else list(_broken_rules(request, policy, value, chosen, spent))
 
 
 def recompute(request: Request, counted: list[Row], deducted: list[Row]) -> Decimal:
-    return arithmetic.total(
-        [amount for _, _, amount, _ in counted],
-        [amount for _, _, amount, _ in deducted],
-        request.rate,
-    )
+    amounts = [row.amount for row in counted], [row.amount for row in deducted]
+    return arithmetic.total(*amounts, request.rate)
 
 
-def _miscalculated(request: Request, claim: Claim, value: Decimal) -> Hold | None:
-    if claim["basis"] != request.operation:
-        cause = f"a {claim['basis']}, but the request asks for a {request.operation}"
-    elif Decimal(claim["value"]) != value:
-        cause = f"{claim['value']}, but the rows that they chose give {plain(value)} {request.unit}"
-    else:
-        return None
-    return Hold("recompute_mismatch", f"Both models claimed {cause}.")
-
-
-# Rules
+def _unfit_rows(
+    request: Request, rows: list[Row], chosen: list[Row], subtracts: bool
+) -> Hold | None:
+    for row in chosen:
+        if row.unit != request.unit and canonical_unit(row.unit) != request.unit:
+            return Hold(
+                "unit_mismatch",
+                f"Row {row.row_id} is in {row.unit}, but the request is in {request.unit}. "
+                "Units are never converted.",
+            )
+    if subtracts and request.operation != "difference":
+        return Hold("invalid_rows", f"Rows were subtracted, but a {request.operation} has none.")
+    if request.scope == "all":
+        taken = set(chosen)
+        if missing := [row.row_id for row in rows if row not in taken and not is_zero(row.amount)]:
+            cause = f"The scope is all, but these rows were left out: {listed(missing)}."
+            return Hold("invalid_rows", cause)
+    return None
 
 
 def _in_minor_units(value: Decimal, unit: str) -> Decimal | None:
@@ -283,10 +233,9 @@ def _in_minor_units(value: Decimal, unit: str) -> Decimal | None:
     return value if places is None else arithmetic.with_places(value, places)
 
 
-def broken_rules(
+def _broken_rules(
     request: Request, policy: Policy, value: Decimal, counted: list[Row], spent: Mapping[str, str]
 ) -> Iterator[Hold]:
-    """Every rule that the recomputed `value` breaks."""
     unit = request.unit
     amount = f"{plain(value)} {unit}"
 
@@ -318,7 +267,7 @@ def broken_rules(
             f"a difference of {difference}.",
         )
 
-    if policy.rows == "once" and (paid := [row[0] for row in counted if row[0] in spent]):
+    if policy.rows == "once" and (paid := [each for each in ids(counted) if each in spent]):
         earlier = listed(dict.fromkeys(spent[row_id] for row_id in paid))
         yield Hold(
             "already_counted",
@@ -331,12 +280,3 @@ def broken_rules(
             f"{amount} passed every check, but the policy asks a person to review amounts over "
             f"{policy.review_above[unit]}.",
         )
-
-
-def acceptance(request: Request, value: Decimal, counted: list[Row], deducted: list[Row]) -> Accept:
-    padded = _in_minor_units(value, request.unit)
-    return Accept(
-        plain(value if padded is None else padded),
-        [row_id for row_id, _, _, _ in counted],
-        [row_id for row_id, _, _, _ in deducted],
-    )

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tallygate.amounts import MAX_DIGITS, is_amount, is_unit
 from tallygate.requests import MAX_ID_CHARACTERS
@@ -16,21 +16,29 @@ MAX_TEXT_CHARACTERS = 1_000_000
 # An accepted event lists the ids that it counted, and has to fit in one Kafka record.
 MAX_ROW_ID_BYTES = 400_000
 
-Row = tuple[str, str, str, str]
-"""`COLUMNS`, with the amount as fixed-point text. A plain tuple, since there are millions."""
-
 ERASED = "[erased]"
 """What `tallygate erase` leaves of a description in the default source."""
 
-COLUMNS = ("row_id", "description", "amount", "unit")
 
 _control_character = re.compile(r"[\x00-\x1f]").search
+
+
+class Row(NamedTuple):
+    row_id: str
+    description: str
+    amount: str
+    """Fixed-point text."""
+    unit: str
 
 
 @dataclass
 class Document:
     rows: list[Row] = field(default_factory=list)
     fault: Hold | None = None
+
+
+def ids(rows: list[Row]) -> list[str]:
+    return [row.row_id for row in rows]
 
 
 def invalid(cause: str) -> Document:
@@ -49,7 +57,7 @@ def _without_padding(amount: str) -> str:
 
 
 def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
-    """Check rows of `COLUMNS` as they came from a source, each value text or `None`."""
+    """Check rows as they came from a source, each value text or `None`."""
     if not given:
         return Document()
     if len(given) > MAX_ROWS:
@@ -65,7 +73,7 @@ def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
         )
     if len(set(ids)) != len(ids):
         return invalid(f"The row_id {Counter(ids).most_common(1)[0][0]} is repeated")
-    for name, values in zip(COLUMNS, columns, strict=True):
+    for name, values in zip(Row._fields, columns, strict=True):
         if None in values:
             return invalid(f"Row {ids[values.index(None)]} has a NULL {name}")
     if ERASED in descriptions:
@@ -91,4 +99,4 @@ def check_document(given: Sequence[tuple[Any, ...]]) -> Document:
         return too_large("characters of descriptions", MAX_TEXT_CHARACTERS)
     if len(every_id.encode()) > MAX_ROW_ID_BYTES:
         return too_large("bytes of row ids", MAX_ROW_ID_BYTES)
-    return Document(list(zip(ids, descriptions, amounts, units, strict=True)))
+    return Document(list(map(Row, ids, descriptions, amounts, units)))

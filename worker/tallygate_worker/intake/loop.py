@@ -8,19 +8,22 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import anyio
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError
 
 from tallygate._io import kafka_clients
 from tallygate._io.kafka_settings import Kafka
-from tallygate_worker.backoff import backoff
+from tallygate._io.partitions import Assignment
 from tallygate_worker.intake.admission import Admission
-from tallygate_worker.judging.scheduler import LEASE_S, Scheduler
+from tallygate_worker.judging.scheduler import Scheduler
+from tallygate_worker.kafka.offsets import read_offsets
 from tallygate_worker.kafka.reader import Reader, reading
+from tallygate_worker.ledger import intake, queue
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.outages import backoff
 from tallygate_worker.telemetry import metrics
 from tallygate_worker.telemetry.health import Health
 from tallygate_worker.telemetry.logs import log
@@ -48,39 +51,27 @@ def _ledger_deadline() -> Iterator[None]:
         raise _LedgerAway
 
 
-class _OnRebalance(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Only takes note: aiokafka swallows a listener's errors and does not wait for its seeks."""
-
-    def __init__(self) -> None:
-        self.happened = True
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        self.happened = True
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self.happened = True
-
-
 class Intake:
     def __init__(
         self,
         ledger: Ledger,
         kafka: Kafka,
-        judging: Scheduler,
+        scheduler: Scheduler,
         health: Health,
         on_event: Callable[[], None],
     ) -> None:
         self._ledger = ledger
         self._kafka = kafka
-        self._judging = judging
+        self._scheduler = scheduler
+        self._capacity = scheduler.capacity
         self._health = health
         self._on_event = on_event
         self._topic = kafka.topics.requests
         self._admission = Admission(
-            ledger, prefix=kafka.topic_prefix, worker_id=judging.worker_id, lease_s=LEASE_S
+            ledger, prefix=kafka.topic_prefix, worker_id=scheduler.worker_id
         )
-        self._rebalance = _OnRebalance()
-        self._hand: deque[ConsumerRecord] = deque()
+        self._assignment = Assignment()
+        self._unwritten: deque[ConsumerRecord] = deque()
         self._reached: dict[int, int] = {}
         self._committed: dict[int, int] = {}
         self._stalls: dict[tuple[int, int], int] = {}
@@ -89,14 +80,13 @@ class Intake:
 
     def wants(self) -> int:
         """How many requests this worker would take from others, for lack of any of its own."""
-        room = self._judging.room
-        return 0 if self._hand or room.closed() else room.most
+        return 0 if self._unwritten or self._capacity.closed() else self._capacity.most
 
     async def run(self) -> NoReturn:
         while True:
             self._health.beat("intake")
             # Partitions are taken only by a worker that can reach the ledger.
-            await self._ledger.fetch("offsets")
+            await intake.offsets_reached(self._ledger)
             try:
                 await self._consume()
             except _LedgerAway:
@@ -112,7 +102,7 @@ class Intake:
             group_id=self._kafka.topics.consumer_group,
             session_timeout_ms=_SESSION_TIMEOUT_S * 1000,
             heartbeat_interval_ms=1000,
-            # While the judges are full or Postgres is down, nothing is polled and the backlog stays
+            # While judging is full or Postgres is down, nothing is polled and the backlog stays
             # in Kafka: aiokafka fetches again only once its buffer is empty. That must not cost
             # the group membership. /healthz is what notices a stuck loop.
             max_poll_interval_ms=2**31 - 1,
@@ -121,24 +111,24 @@ class Intake:
             fetch_max_wait_ms=200,
         ) as reader:
             consumer = reader.consumer
-            self._rebalance = _OnRebalance()
-            consumer.subscribe([self._topic], listener=self._rebalance)
+            self._assignment = Assignment()
+            consumer.subscribe([self._topic], listener=self._assignment)
             try:
                 while True:
                     self._health.beat("intake")
                     await self._turn(reader)
             finally:
-                self._hand.clear()
+                self._unwritten.clear()
                 with anyio.CancelScope(shield=True):
                     await self._commit(consumer)
 
     async def _turn(self, reader: Reader) -> None:
         consumer = reader.consumer
         kafka_clients.require_alive(consumer)
-        if self._rebalance.happened:
+        if self._assignment.has_changed:
             reader.clear()
             await self._reposition(consumer)
-        elif self._hand:
+        elif self._unwritten:
             with _ledger_deadline():
                 await self._admit()
         elif self._waited_s > _CHECK_AFTER_WAITING_S:
@@ -150,8 +140,8 @@ class Intake:
 
     async def _reposition(self, consumer: AIOKafkaConsumer) -> None:
         """Start each partition from the lower of the ledger's offset and the group's."""
-        self._rebalance.happened = False
-        self._hand.clear()
+        self._assignment.has_changed = False
+        self._unwritten.clear()
         self._reached, self._committed, self._stalls = {}, {}, {}
         if not (partitions := list(consumer.assignment())):
             return
@@ -169,7 +159,7 @@ class Intake:
                     metrics.RECORDS_EXPIRED.inc(expired)
                     log.error("records expired unread", partition=each.partition, offsets=expired)
         except IllegalStateError:
-            self._rebalance.happened = True
+            self._assignment.has_changed = True
         else:
             log.info("assigned", partitions=sorted(self._reached))
             self._resumed()
@@ -183,17 +173,16 @@ class Intake:
         if not busy:  # A long batch keeps its partition's position still, and that is no stall.
             self._waited_s += time.monotonic() - asked_at
         if any(record.partition not in self._reached for record in records):
-            self._rebalance.happened = True
-        self._hand += records
+            self._assignment.has_changed = True
+        self._unwritten += records
 
     async def _ledger_offsets(self) -> dict[int, int]:
         with _ledger_deadline():
-            rows = await self._ledger.fetch("offsets")
-        return dict(map(tuple, rows))
+            return await intake.offsets_reached(self._ledger)
 
     async def _check_progress(self, consumer: AIOKafkaConsumer) -> None:
-        """Silence proves nothing. A consumer that has lost its brokers or stopped fetching raises
-        no error, and records that the ledger forgot in a failover do not come again unasked.
+        """Find two faults that raise no error: a consumer that has lost its brokers or stopped
+        fetching, and records that the ledger forgot in a failover.
         """
         self._waited_s = 0
         partitions = [TopicPartition(self._topic, number) for number in self._reached]
@@ -219,58 +208,67 @@ class Intake:
 
     def _read_again(self) -> None:
         log.warning("the ledger is behind the request topic; reading again from its offsets")
-        self._rebalance.happened = True
+        self._assignment.has_changed = True
 
     async def _admit(self) -> None:
-        judging = self._judging
-        await judging.room.gather(len(self._hand))
+        capacity = self._capacity
+        await capacity.gather(len(self._unwritten))
         for_others = await self._wanted_by_others()
-        with judging.vacancies(len(self._hand)) as vacancies:
+        with self._scheduler.vacancies(len(self._unwritten)) as vacancies:
             if records := self._take(vacancies + for_others):
-                stretches = {
-                    record.partition: (self._reached[record.partition], record.offset + 1)
-                    for record in records
-                }
-                admitted = await self._admission.admit(records, stretches, claim=vacancies)
-                judging.start(admitted.claimed)
+                ends = {record.partition: record.offset + 1 for record in records}
+                stretches = [intake.Stretch(n, self._reached[n], end) for n, end in ends.items()]
+                admitted = await self._admission.admit(records, stretches, lease=vacancies)
+                self._scheduler.start(admitted.leased)
         if not records:
-            idle_s = _CLOSED_POLL_S if judging.room.closed() else 1
-            await judging.room.wait_for_vacancy(_SHARE_EVERY_S if judging.others_want else idle_s)
+            idle_s = _CLOSED_POLL_S if capacity.closed() else 1
+            await capacity.wait_for_vacancy(_SHARE_EVERY_S if capacity.others_want else idle_s)
             return
         if admitted.refused:
             self._on_event()
         if admitted.contiguous:
-            self._reached |= {partition: end for partition, (_, end) in stretches.items()}
+            self._reached |= ends
         else:
             self._read_again()
 
     async def _wanted_by_others(self) -> int:
-        """How many requests to leave unclaimed: for workers whose partitions give them too few,
+        """How many requests to leave unleased: for workers whose partitions give them too few,
         and in place of those that this worker would judge if it could reach its models.
         """
-        room = self._judging.room
-        if len(self._hand) <= room.free:
-            return 0
-        now, wanted = time.monotonic(), max(self._judging.others_want, room.most * room.closed())
-        if not wanted or now - self._shared_at < _SHARE_EVERY_S:
+        capacity, now = self._capacity, time.monotonic()
+        wanted = max(capacity.others_want, capacity.most * capacity.closed())
+        if (
+            len(self._unwritten) <= capacity.free
+            or not wanted
+            or now - self._shared_at < _SHARE_EVERY_S
+        ):
             return 0
         self._shared_at = now
-        unclaimed: int = await self._ledger.value("count_unclaimed", wanted)
-        return max(0, wanted - unclaimed)
+        return max(0, wanted - await queue.count_unleased(self._ledger, most=wanted))
 
     def _take(self, most: int) -> list[ConsumerRecord]:
         records: list[ConsumerRecord] = []
-        size, most_bytes = 0, self._judging.room.bytes_to_take
-        while self._hand and len(records) < most and size < most_bytes:
-            records.append(self._hand.popleft())
+        size, most_bytes = 0, self._capacity.bytes_to_take
+        while self._unwritten and len(records) < most and size < most_bytes:
+            records.append(self._unwritten.popleft())
             size += len(records[-1].value or b"")
         return records
 
     async def _commit(self, consumer: AIOKafkaConsumer) -> None:
         """Nothing rests on this: a missed commit means only that some duplicates are read."""
         self._committed_at = time.monotonic()
-        if self._reached != self._committed and not self._rebalance.happened:
+        if self._reached != self._committed and not self._assignment.has_changed:
             offsets = {TopicPartition(self._topic, n): at for n, at in self._reached.items()}
             with anyio.move_on_after(2), suppress(*kafka_clients.FAILURES):
                 await consumer.commit(offsets)
                 self._committed = dict(self._reached)
+
+
+async def read_backlog(ledger: Ledger, kafka: Kafka) -> dict[str, float]:
+    ranges = await read_offsets(kafka, [kafka.topics.requests], stable=True)
+    reached = await intake.offsets_reached(ledger)
+    unread = (
+        range(max(offsets.start, reached.get(each.partition, 0)), offsets.stop)
+        for each, offsets in ranges.items()
+    )
+    return {"tallygate_kafka_backlog": sum(map(len, unread))}

@@ -1,10 +1,10 @@
 """One attempt at one request: read its rows, ask both models, read again, decide and record.
 
-All but the asking is done for many attempts at once. They share statements, and each small step
-runs for all of them before the next starts, which the interpreter does nearly twice as fast.
+Every step but the asking runs for a batch of attempts, which then share one statement.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
@@ -16,15 +16,17 @@ from tallygate.requests import Request
 from tallygate_worker.batching import Batcher
 from tallygate_worker.config import Config
 from tallygate_worker.gate import checks
-from tallygate_worker.gate.checks import Evidence
 from tallygate_worker.gate.claims import Answer
 from tallygate_worker.gate.documents import Document
+from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.verdicts import Hold, Verdict
+from tallygate_worker.judging import cache
 from tallygate_worker.judging.memory import DocumentMemory, bytes_to_judge
 from tallygate_worker.judging.rules import Rules, RuleSet
-from tallygate_worker.ledger import answers, decisions
+from tallygate_worker.ledger import decisions
 from tallygate_worker.ledger.database import Ledger, RowsSpent
-from tallygate_worker.ledger.decisions import Attempt, Decision
+from tallygate_worker.ledger.decisions import Decision
+from tallygate_worker.ledger.events import Attempt, event_for
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.pipeline import Pipeline
@@ -55,7 +57,7 @@ class _Case:
     """With the policy's rounding."""
     early_hold: Hold | None
     """Why no model is asked."""
-    evidence: Evidence = field(default_factory=lambda: Evidence(Document()))
+    evidence: Evidence = field(default_factory=Evidence)
     memory: int = 0
     """The bytes that it has taken of `DocumentMemory`."""
 
@@ -78,7 +80,7 @@ class Judge:
         self._opening = Batcher(self._open)
         self._closing = Batcher(self._close)
         self._remembering = Batcher(
-            partial(answers.remember, ledger, config.worker.cache_ttl_s),
+            partial(cache.remember, ledger, config.worker.cache_ttl_s),
             linger_s=_REMEMBER_WITHIN_S,
         )
 
@@ -92,6 +94,10 @@ class Judge:
 
     def lacks_a_model(self) -> bool:
         return any(asker.breaker.out_of_patience for asker in self.askers)
+
+    def room_for_replays(self, under_way: int) -> int:
+        now = time.monotonic()
+        return min(asker.endpoint.pace.room_for_replays(now, under_way) for asker in self.askers)
 
     # One attempt
 
@@ -196,10 +202,10 @@ class Judge:
             answer = await asker.ask(text, attempt.request.request_id, calls)
         except Postponed as postponed:
             if any(call.input_tokens for call in calls):  # What was paid for is on record.
-                await self._remembering.submit(answers.Asked(attempt, asker.name, key, None, calls))
+                await self._remembering.submit(cache.asked(attempt, asker.name, key, None, calls))
             return postponed.with_traceback(None)
-        asked = answers.Asked(attempt, asker.name, key, answer, calls)
-        return self._remembering.submit(asked, sum([len(call.reply) for call in calls]))
+        asked = cache.asked(attempt, asker.name, key, answer, calls)
+        return self._remembering.submit(asked, len(asked[0].calls))
 
     # Many at once
 
@@ -212,8 +218,7 @@ class Judge:
         ]
         digests = [task.digest() for task in tasks]
         keys = [[asker.cache_key(digest) for asker in self.askers] for digest in digests]
-        await answers.forget(self._ledger, [case.attempt for case in cases], keys)
-        cached = await answers.recall(self._ledger, keys)
+        cached = await cache.recall(self._ledger, [case.attempt for case in cases], keys)
         return list(zip(map(self._prompt.render, tasks), keys, cached, strict=True))
 
     async def _close(self, cases: list[_Case]) -> list[Outcome]:
@@ -224,22 +229,25 @@ class Judge:
             if not case.early_hold and (policy := case.pipeline.policy) and policy.rows == "once"
         ]
         spent = await decisions.read_spent(self._ledger, [case.request for case in once])
-        for case in once:
-            case.evidence.spent = spent.get((case.request.document_id, case.request.policy), {})
+        for case, paid in zip(once, spent, strict=True):
+            case.evidence.spent = paid
         verdicts = [_verdict(case) for case in cases]
-        made = [self._decision(case, each) for case, each in zip(cases, verdicts, strict=True)]
-        written = await decisions.write_decisions(self._ledger, made)
-        return [each.event if done else None for each, done in zip(made, written, strict=True)]
+        events = [self._event(case, each) for case, each in zip(cases, verdicts, strict=True)]
+        made = [
+            Decision.of(event, case.attempt.traceparent, case.evidence, case.pipeline.policy)
+            for case, event in zip(cases, events, strict=True)
+        ]
+        closed = await decisions.decide(self._ledger, decisions=made)
+        return [each if (each.request_id, each.attempt) in closed else None for each in events]
 
-    def _decision(self, case: _Case, verdict: Verdict) -> Decision:
-        event = decisions.event_for(
+    def _event(self, case: _Case, verdict: Verdict) -> Accepted | Held | Rejected:
+        return event_for(
             case.attempt,
             verdict,
             prefix=self._prefix,
             pipeline_version=case.pipeline.version,
             final=checks.is_rejected(verdict, case.pipeline.policy),
         )
-        return Decision(event, case.attempt.traceparent, case.evidence, case.pipeline.policy)
 
 
 def _verdict(case: _Case) -> Verdict:

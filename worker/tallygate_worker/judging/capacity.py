@@ -14,10 +14,9 @@ _LEAST_PLACES = 256
 
 
 class Capacity:
-    """There is room for the requests that the models are asked at once. So that none of those
-    places stands empty while Postgres is read and written, there is also room for as many as were
-    finished in the last quarter of a second or so, up to nearly as many again. With slow models
-    that is none, and a worker hoards nothing that another could judge.
+    """The places are `max_in_flight`, plus as many as were finished in about the last quarter of a
+    second, up to `max_in_flight` - 1. Those extra ones keep the models busy while other requests
+    are being read and written. With slow models there are none, so a worker hoards nothing.
 
     There is no room while the requests' records fill their bytes, or while `closed` is true.
     """
@@ -32,6 +31,8 @@ class Capacity:
         self.closed = closed
         self._free_bytes = _RECORD_BYTES_FOR_EACH_PLACE * max(max_in_flight, _LEAST_PLACES)
         self.most = max_in_flight
+        self.others_want = 0
+        """How many requests the other workers would take from the ledger."""
         self._taken = 0
         self._recent = self._recent_at = 0.0
         self._vacated = asyncio.Event()
@@ -85,9 +86,7 @@ class Capacity:
         await _wait(self._vacated, timeout_s)
 
     async def gather(self, most: int) -> None:
-        """Wait a moment for more room. Requests that start together share every statement on their
-        way; were each place filled at once, a busy worker would run statements for a few.
-        """
+        """Wait a moment for more places, since requests that start together share statements."""
         self._wanted = min(most, self.most // 2)
         if self.free < self._wanted:
             await _wait(self._gathered, _GATHER_S)

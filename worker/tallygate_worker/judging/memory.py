@@ -17,7 +17,9 @@ _LEAST_PLACES = 256
 
 def bytes_to_judge(document: Document) -> int:
     """Zero for a small one."""
-    characters = sum([len(row[0]) + len(row[1]) + len(row[3]) for row in document.rows])
+    characters = sum(
+        [len(row.row_id) + len(row.description) + len(row.unit) for row in document.rows]
+    )
     size = _BYTES_FOR_A_ROW * len(document.rows) + _BYTES_FOR_A_CHARACTER * characters
     return size if size > _SMALL_BYTES else 0
 

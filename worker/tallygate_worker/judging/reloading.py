@@ -1,6 +1,7 @@
 """Take up edits to the policies and sources: on SIGHUP, and when the file changes."""
 
 import asyncio
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -13,9 +14,9 @@ from tallygate_worker.judging.rules import Rules
 from tallygate_worker.telemetry import metrics
 from tallygate_worker.telemetry.health import Health
 from tallygate_worker.telemetry.logs import log
-from tallygate_worker.telemetry.series import start_at_zero
 
-_LOOK_EVERY_S = 1
+_LOOK_EVERY_S = 0.5
+_UNCHANGED_FOR_S = 3
 _RELOADED = ("policies", "sources")
 
 
@@ -29,15 +30,16 @@ def _contents(path: Path | None) -> bytes | None:
 async def follow_file(
     path: Path | None, hangup: asyncio.Event, rules: Rules, tasks: TaskGroup, health: Health
 ) -> NoReturn:
-    """Half of a file can be a valid and looser one, so it must look the same twice in a row."""
-    seen = _contents(path)
+    """Half of a file can be a valid and looser one, so it must first stay the same for a while."""
+    seen, seen_at = _contents(path), time.monotonic()
     loaded = None  # It may have changed while the worker was starting.
     while True:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_EVERY_S):
                 await hangup.wait()
-        before, seen = seen, _contents(path)
-        if hangup.is_set() or (seen == before and seen != loaded):
+        if (contents := _contents(path)) != seen:
+            seen, seen_at = contents, time.monotonic()
+        if hangup.is_set() or (seen != loaded and time.monotonic() - seen_at > _UNCHANGED_FOR_S):
             hangup.clear()
             loaded = seen
             health.config_error = await _reload(path, rules, tasks)
@@ -58,7 +60,6 @@ async def _reload(path: Path | None, rules: Rules, tasks: TaskGroup) -> str | No
         log.warning("these sections change only at a restart", sections=later)
     if now := {name: getattr(config, name) for name in changed if name in _RELOADED}:
         await rules.adopt(running.model_copy(update=now), tasks)
-        start_at_zero(rules.current.config)
         versions = {name: each.version for name, each in rules.current.pipelines.items()}
         log.info("reloaded", policies=versions)
     return None

@@ -10,12 +10,14 @@ import orjson
 from anyio.abc import TaskGroup
 
 from tallygate_worker.config import Config
-from tallygate_worker.ledger.database import Ledger, columns
+from tallygate_worker.ledger import policies
+from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.models.pipeline import Pipeline
 from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.sources.canary import sample_documents
 from tallygate_worker.sources.queue import SourceQueue
 from tallygate_worker.sources.reader import SourceReader
+from tallygate_worker.telemetry import metrics
 from tallygate_worker.telemetry.health import Health
 
 
@@ -47,6 +49,7 @@ class Rules:
         self.current = self._rule_set(config)
 
     def _rule_set(self, config: Config) -> RuleSet:
+        metrics.expect_decisions(config.policies)
         pipeline_of = partial(Pipeline.of, config, self._prompt)
         pipelines = {name: pipeline_of(policy) for name, policy in config.policies.items()}
         return RuleSet(config, pipelines, pipeline_of(None))
@@ -62,8 +65,8 @@ class Rules:
                     new.sources[name] = old.sources.pop(name)
                 else:
                     reader = SourceReader(config.postgres, name, source)
-                    witnesses = partial(self._witnesses, name)
-                    new.sources[name] = SourceQueue(reader, witnesses, self._health)
+                    samples = partial(self._samples, name)
+                    new.sources[name] = SourceQueue(reader, samples, self._health)
                     tasks.start_soon(new.sources[name].serve)
             self.current = new
             for unused in old.sources.values():
@@ -83,12 +86,12 @@ class Rules:
             await self._register([pipeline])
         return pipeline
 
-    async def _witnesses(self, source: str | None) -> list[str]:
+    async def _samples(self, source: str | None) -> list[str]:
         return await sample_documents(self._ledger, self.current.config, source)
 
     async def _register(self, pipelines: Iterable[Pipeline]) -> None:
-        rows = [(pipeline.version, pipeline.contents) for pipeline in pipelines]
-        await self._ledger.fetch("register_pipelines", *columns(rows, 2))
+        stored = [policies.StoredPipeline(each.version, each.contents) for each in pipelines]
+        await policies.register_pipelines(self._ledger, pipelines=stored)
 
     async def _record(self, rule_set: RuleSet) -> None:
         await self._register([rule_set.no_policy, *rule_set.pipelines.values()])
@@ -97,5 +100,10 @@ class Rules:
             name: {"timeout_s": source.timeout_s, "own_dsn": source.dsn is not None}
             for name, source in rule_set.config.sources.items()
         }
-        texts = (orjson.dumps(each).decode() for each in (versions, sources))
-        await self._ledger.fetch("record_run", rule_set.run_id, self._worker_id, *texts)
+        await policies.record_run(
+            self._ledger,
+            run_id=rule_set.run_id,
+            worker=self._worker_id,
+            policies=orjson.dumps(versions).decode(),
+            sources=orjson.dumps(sources).decode(),
+        )

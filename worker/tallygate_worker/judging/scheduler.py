@@ -1,9 +1,9 @@
-"""Keep as many claimed requests under judgment as there is room for, each in its own task."""
+"""Lease as many requests as there is capacity for, and judge each in a task of its own."""
 
 import asyncio
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import NoReturn
@@ -12,23 +12,23 @@ from uuid import UUID
 import anyio
 
 from tallygate.events import Accepted, Held, Rejected
-from tallygate.requests import read_request
+from tallygate.requests import Request, read_request
 from tallygate_worker.batching import Batcher
 from tallygate_worker.config import Worker
-from tallygate_worker.judging.attempt import Judge
+from tallygate_worker.judging.attempt import Judge, Outcome
 from tallygate_worker.judging.capacity import Capacity
-from tallygate_worker.ledger.database import Ledger, columns
-from tallygate_worker.ledger.decisions import Attempt
+from tallygate_worker.ledger import queue
+from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.events import Attempt
 from tallygate_worker.outages import Postponed
-from tallygate_worker.telemetry import metrics
+from tallygate_worker.telemetry import metrics, tracing
 from tallygate_worker.telemetry.health import Health
 from tallygate_worker.telemetry.logs import log, without_message
 
-LEASE_S = 10
 _SHORTEST_POLL_S = 0.01
 _LONGEST_POLL_S = 0.25
 _AFTER_A_PAUSE_S = 0.5
-# Those that start together stay together, and a live request waits for each batch that it meets.
+# Replays that start together share each later batch, and a live request waits for a whole batch.
 _REPLAYS_AT_ONCE = 4
 _AFTER_AN_OUTAGE_S = 2
 _AFTER_AN_ERROR_S = 30
@@ -36,7 +36,7 @@ _decisions = cache(metrics.DECISIONS.labels)
 
 
 class Scheduler:
-    """Requests arrive two ways. Intake claims new ones as it writes them. `claim_waiting` takes
+    """Requests arrive two ways. Intake leases new ones as it writes them. `lease_waiting` takes
     what is left in the ledger: requests whose worker died, whose wait is over, or that intake
     wrote for other workers, and then replays. It goes first, since its requests are older.
     """
@@ -53,8 +53,7 @@ class Scheduler:
     ) -> None:
         self.worker_id = worker_id
         self.in_flight: set[tuple[str, int]] = set()
-        self.room = Capacity(settings.max_in_flight, closed=judge.lacks_a_model)
-        self.others_want = 0
+        self.capacity = Capacity(settings.max_in_flight, closed=judge.lacks_a_model)
         self.paused_policies: set[str] = set()
         self._postponements = Batcher(self._postpone)
         self._parkings = Batcher(self._park)
@@ -65,7 +64,7 @@ class Scheduler:
         self._on_event = on_event
         self._tasks = asyncio.TaskGroup()
         self._replays = 0
-        self._claiming = False
+        self._leasing = False
         metrics.IN_FLIGHT.set_function(lambda: len(self.in_flight))
 
     async def serve(self) -> None:
@@ -76,29 +75,29 @@ class Scheduler:
 
     def vacancies(self, most: int) -> AbstractContextManager[int]:
         """Reserves room for intake to `start` requests in."""
-        return self.room.reserve(0 if self._claiming else most)
+        return self.capacity.reserve(0 if self._leasing else most)
 
-    # Claiming
+    # Leasing
 
-    async def claim_waiting(self) -> NoReturn:
+    async def lease_waiting(self) -> NoReturn:
         found_at = time.monotonic()
         while True:
-            self._claiming = True
+            self._leasing = True
             while True:
                 self._health.beat("judging")
-                if not (free := self.room.free):
-                    await self.room.wait_for_vacancy(1)
+                if not (free := self.capacity.free):
+                    await self.capacity.wait_for_vacancy(1)
                     continue
-                with self.room.reserve(free) as room:
-                    found = await self._claim(room, live=True)
+                with self.capacity.reserve(free) as room:
+                    found = await self._lease(room, live=True)
                 if found:
                     found_at = time.monotonic()
                 if found < room:
                     break
-            with self.room.reserve(self._room_for_replays()) as room:
-                self._claiming = False
-                self.room.announce()
-                if room and await self._claim(room, live=False):
+            with self.capacity.reserve(self._room_for_replays()) as room:
+                self._leasing = False
+                self.capacity.announce()
+                if room and await self._lease(room, live=False):
                     found_at = time.monotonic()
             idle_s = 0 if self._replays else time.monotonic() - found_at
             await anyio.sleep(min(_SHORTEST_POLL_S + idle_s / 4, _LONGEST_POLL_S))
@@ -106,28 +105,33 @@ class Scheduler:
     def _room_for_replays(self) -> int:
         """A quarter of the worker's room and of each endpoint's, so live requests find the rest."""
         share = max(1, self._settings.max_in_flight // 4) - self._replays
-        paces = [asker.endpoint.pace for asker in self._judge.askers]
-        shares = [pace.room_for_replays(time.monotonic(), self._replays) for pace in paces]
-        return max(0, min(share, _REPLAYS_AT_ONCE, *shares))
+        return max(0, min(share, _REPLAYS_AT_ONCE, self._judge.room_for_replays(self._replays)))
 
-    async def _claim(self, most: int, *, live: bool) -> int:
-        limits = most, self.room.bytes_to_take
-        claims = await self._ledger.fetch("claim", self.worker_id, LEASE_S, live, *limits)
-        if not claims:
+    async def _lease(self, most: int, *, live: bool) -> int:
+        leases = await queue.lease_requests(
+            self._ledger,
+            worker=self.worker_id,
+            live=live,
+            most=most,
+            most_bytes=self.capacity.bytes_to_take,
+        )
+        if not leases:
             return 0
         now = time.monotonic()
-        rows = await self._ledger.fetch("claimed_requests", [claim[0] for claim in claims])
-        stored = {row[0]: row[1:] for row in rows}
-        for request_id, number, fresh, age_s in claims:
+        rows = await queue.leased_requests(
+            self._ledger, request_ids=[each.request_id for each in leases]
+        )
+        stored = {row.request_id: row for row in rows}
+        for request_id, number, fresh, age_s in leases:
             try:
-                request_hash, traceparent, body = stored[request_id]
+                _, request_hash, traceparent, body = stored[request_id]
                 request = read_request(record := body.encode())
             except Exception as error:
                 self._report_error(request_id, error)
             else:
                 attempt = Attempt(request, request_hash, traceparent, number, fresh, len(record))
                 self._start(attempt, since=now - age_s, live=live)
-        return len(claims)
+        return len(leases)
 
     def start(self, attempts: Iterable[Attempt]) -> None:
         now = time.monotonic()
@@ -135,38 +139,41 @@ class Scheduler:
             self._start(attempt, since=now, live=True)
 
     def _start(self, attempt: Attempt, *, since: float, live: bool) -> None:
-        # After an outage a worker can claim a request that it still has, its lease having lapsed.
+        # After an outage a worker can lease a request that it still has, its lease having lapsed.
         key = attempt.request.request_id, attempt.number
         if key not in self.in_flight:
             self.in_flight.add(key)
-            self.room.enter(attempt.size)
+            self.capacity.enter(attempt.size)
             self._replays += not live
-            self._tasks.create_task(self._see_through(attempt, since, live))
+            self._tasks.create_task(self._judge_or_put_back(attempt, since, live))
 
     # One request
 
-    async def _see_through(self, attempt: Attempt, since: float, live: bool) -> None:
+    async def _judge_or_put_back(self, attempt: Attempt, since: float, live: bool) -> None:
         request_id = attempt.request.request_id
         try:
             if attempt.request.policy in self.paused_policies:
-                await self._parkings.submit((request_id, attempt.request.policy))
+                await self._parkings.submit(attempt.request)
             elif wait := await self._try(attempt, since, live):
-                await self._postponements.submit((request_id, *wait))
+                await self._postponements.submit(queue.Wait(request_id, *wait))
         finally:
             self.in_flight.discard((request_id, attempt.number))
             self._replays -= not live
-            self.room.leave(attempt.size)
+            self.capacity.leave(attempt.size)
 
     async def _try(self, attempt: Attempt, since: float, live: bool) -> tuple[float, str] | None:
         """Gives how long to wait before another try, and why, if one is needed."""
         grace_left_s = since + self._settings.grace_s - time.monotonic()
         try:
-            outcome = await self._judge.judge(attempt, grace_left_s=grace_left_s)
+            judging = self._judge.judge(attempt, grace_left_s=grace_left_s)
+            outcome = await (self._traced(attempt, judging) if tracing.tracer else judging)
         except Postponed as postponed:
             # The longer it lasts, the more requests there are to take and put back.
             waited_s = time.monotonic() - since
             wait_s = min(max(_AFTER_AN_OUTAGE_S, waited_s / 4), _AFTER_AN_ERROR_S)
-            if self.room.closed():  # This worker will not take it again, and another may at once.
+            if (
+                self.capacity.closed()
+            ):  # This worker will not take it again, and another may at once.
                 wait_s = 0
             return postponed.delay_s or wait_s * random.uniform(0.5, 1.5), postponed.cause
         except Exception as error:
@@ -180,12 +187,29 @@ class Scheduler:
             metrics.DECISION_SECONDS.observe(time.monotonic() - since)
         return None
 
-    async def _postpone(self, waits: list[tuple[str, float, str]]) -> list[None]:
-        await self._ledger.fetch("postpone", self.worker_id, *columns(waits, 3))
+    async def _traced(self, attempt: Attempt, judging: Awaitable[Outcome]) -> Outcome:
+        request = attempt.request
+        about: tracing.Attributes = {
+            "tallygate.request_id": request.request_id,
+            "tallygate.attempt": attempt.number,
+            "tallygate.policy": request.policy,
+            "tallygate.pipeline_version": self._judge.rules.current.pipeline(
+                request.policy
+            ).version,
+            "tallygate.decision": "none",
+        }
+        with tracing.span("judge", about, traceparent=attempt.traceparent or "", usual=Postponed):
+            if event := await judging:
+                about["tallygate.decision"] = event.type
+                about["tallygate.reason"] = getattr(event, "reason", None)
+            return event
+
+    async def _postpone(self, waits: list[queue.Wait]) -> list[None]:
+        await queue.postpone(self._ledger, worker=self.worker_id, waits=waits)
         return [None] * len(waits)
 
-    async def _park(self, requests: list[tuple[str, str]]) -> list[None]:
-        await self._ledger.fetch("park", self.worker_id, *columns(requests, 2))
+    async def _park(self, requests: list[Request]) -> list[None]:
+        await queue.park(self._ledger, worker=self.worker_id, requests=requests)
         return [None] * len(requests)
 
     def _report(self, event: Accepted | Held | Rejected) -> None:

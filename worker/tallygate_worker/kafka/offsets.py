@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 import anyio
 from aiokafka import TopicPartition
-from aiokafka.errors import UnknownTopicOrPartitionError
 
 from tallygate._io import kafka_clients
-from tallygate._io.aiokafka_patches import connections_of
 from tallygate._io.kafka_settings import Kafka
+from tallygate._io.partitions import partitions_of
 
 _TIMEOUT_S = 20
 
@@ -26,13 +25,7 @@ async def read_offsets(
     isolation = "read_committed" if stable else "read_uncommitted"
     with anyio.fail_after(_TIMEOUT_S):
         async with kafka_clients.consumer(settings, isolation_level=isolation) as consumer:
-            # Naming a topic could auto-create it.
-            cluster = await connections_of(consumer).fetch_all_metadata()
-            partitions = []
-            for topic in topics:
-                if not (numbers := cluster.partitions_for_topic(topic)):
-                    raise UnknownTopicOrPartitionError(f"there is no topic {topic}")
-                partitions += [TopicPartition(topic, number) for number in sorted(numbers)]
+            partitions = await partitions_of(consumer, *topics)
             firsts = await consumer.beginning_offsets(partitions)
             ends = await consumer.end_offsets(partitions)
     return {partition: range(firsts[partition], ends[partition]) for partition in partitions}

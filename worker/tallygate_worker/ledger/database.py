@@ -1,19 +1,21 @@
-"""Run the ledger's named queries."""
+"""Run the ledger's named queries, alone or in a transaction."""
 
-from typing import Any
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any, Self
 
 import anyio
 import asyncpg
 
 import tallygate_sql
-from tallygate_worker.backoff import backoff
-from tallygate_worker.batching import MemberAtFault
 from tallygate_worker.config import Postgres
 from tallygate_worker.errors import Stopped
-from tallygate_worker.ledger.connections import FAILURES, Connections, cause_of
+from tallygate_worker.ledger.connections import FAILURES, Connection, Connections, cause_of
+from tallygate_worker.ledger.queries import statement
+from tallygate_worker.outages import backoff
 from tallygate_worker.telemetry.health import Health
 
-# A silent connection is given up well within a claim's lease. Each retry gets twice as long, so a
+# A silent connection is given up well within a request's lease. Each retry gets twice as long, so a
 # slow server is not asked for ever for what it cannot do in time.
 _FIRST_TIMEOUT_S = 5
 _LONGEST_TIMEOUT_S = 60
@@ -25,7 +27,7 @@ _WORKER_SESSION = {
     # linear for a thousand, and a queue be read in the order of its index.
     "enable_nestloop": "off",
     "enable_bitmapscan": "off",
-    "jit": "off",  # A loop that cannot be avoided now looks dear enough to compile.
+    "jit": "off",  # The planner's penalty for a nested loop would trigger compilation.
 }
 _ABOUT_THE_DATA = (
     asyncpg.DataError,
@@ -34,85 +36,115 @@ _ABOUT_THE_DATA = (
 )
 
 
-class RowsSpent(MemberAtFault):
+class BadData(Exception):
+    """A statement failed because of its arguments, and would fail again."""
+
+
+class RowsSpent(BadData):
     """Another request spent one of these rows first."""
 
 
 class PostgresFailed(Stopped):
     def __init__(self, error: BaseException) -> None:
-        super().__init__(
-            f"Postgres failed: {cause_of(error)}. Check postgres.dsn, or run `tallygate doctor`."
-        )
+        advice = "Check postgres.dsn, or run `tallygate doctor`."
+        message = f"Postgres failed: {cause_of(error)}. {advice}"
+        if isinstance(error, asyncpg.LockNotAvailableError):
+            message = "The ledger is busy with a long transaction. Try again."
+        super().__init__(message)
 
 
-class Ledger(Connections):
+class Ledger:
     """A worker's every write is one statement, which is safe to repeat after a commit whose result
     is unknown.
 
     With `health`, a query waits out an outage. Without, as in a command, it raises.
     """
 
-    def __init__(self, settings: Postgres, health: Health | None = None) -> None:
-        super().__init__(
+    def __init__(
+        self, settings: Postgres, health: Health | None = None, *, within: Connection | None = None
+    ) -> None:
+        """`within` has an open transaction, and then runs every query."""
+        self.schema = settings.schema_name
+        self._settings = settings
+        self._health = health
+        self._within = within
+        self._queries = tallygate_sql.queries(self.schema)
+        self._retrying = 0
+        self._connections = Connections(
             settings.dsn,
             timeout_s=None,
             application=WORKER_APPLICATION if health else "tallygate",
             session=_WORKER_SESSION if health else {},
         )
-        self.schema = settings.schema_name
-        self.queries = tallygate_sql.queries(self.schema)
-        self._health = health
-        self._retrying = 0
 
-    async def fetch(self, name: str, *arguments: Any) -> list[asyncpg.Record]:
-        try:
-            rows = await self._fetch_once(
-                name, arguments, _FIRST_TIMEOUT_S if self._health else None
-            )
-        except FAILURES as error:
-            if self._health is None:
-                raise PostgresFailed(error) from None
-            rows = await self._retry(name, arguments, error, self._health)
-        if self._health and not self._retrying:
-            self._health.resumed("postgres")
-        return rows
+    async def __aenter__(self) -> Self:
+        return self
 
-    async def _retry(
-        self, name: str, arguments: tuple[Any, ...], error: Exception, health: Health
-    ) -> list[asyncpg.Record]:
-        timeout_s, failures = _FIRST_TIMEOUT_S, 0
-        self._retrying += 1
-        try:
-            while True:
-                failures += 1
-                health.waiting("postgres", cause_of(error))
-                if isinstance(error, TimeoutError):
-                    timeout_s = min(2 * timeout_s, _LONGEST_TIMEOUT_S)
-                await anyio.sleep(backoff(failures, first_s=0.05, longest_s=2))
-                try:
-                    return await self._fetch_once(name, arguments, timeout_s)
-                except FAILURES as again:
-                    error = again
-        finally:
-            self._retrying -= 1
+    async def __aexit__(self, *_: object) -> None:
+        await self._connections.__aexit__()
 
-    async def _fetch_once(
-        self, name: str, arguments: tuple[Any, ...], timeout_s: float | None
-    ) -> list[asyncpg.Record]:
+    def lend(self) -> AbstractAsyncContextManager[Connection]:
+        return nullcontext(self._within) if self._within else self._connections.lend()
+
+    def transaction(self) -> AbstractAsyncContextManager["Ledger"]:
+        """All or nothing. Postgres ends it if this process freezes, so no worker waits for long."""
+        return self._together("begin_action", "commit")
+
+    def trial(self) -> AbstractAsyncContextManager["Ledger"]:
+        """A transaction that is always rolled back."""
+        return self._together("begin_action", "roll_back")
+
+    def snapshot(self) -> AbstractAsyncContextManager["Ledger"]:
+        """Reads that all see the ledger at one moment."""
+        return self._together("begin_snapshot", "commit")
+
+    @asynccontextmanager
+    async def _together(self, begin: str, end: str) -> AsyncIterator["Ledger"]:
         try:
             async with self.lend() as connection:
-                return await connection.fetch(self.queries[name], *arguments, timeout=timeout_s)
-        except _ABOUT_THE_DATA as error:
-            if getattr(error, "constraint_name", None) == "rows_pay_once":
-                raise RowsSpent from None
-            raise MemberAtFault(f"{name}: {type(error).__name__}") from None
+                await connection.execute(self._queries[begin])
+                try:
+                    yield Ledger(self._settings, within=connection)
+                except Exception:
+                    # Closing the connection would roll back too, but only after we return.
+                    await connection.execute(self._queries["roll_back"])
+                    raise
+                await connection.execute(self._queries[end])
+        except FAILURES as error:
+            raise PostgresFailed(error) from None
 
-    async def value(self, name: str, *arguments: Any) -> Any:
-        """The first column of the first row, or `None` if there is no row."""
-        rows = await self.fetch(name, *arguments)
-        return rows[0][0] if rows else None
+    async def copy(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        """Into a temporary table of this transaction."""
+        async with self.lend() as connection:
+            await connection.copy_records_to_table(table, schema_name="pg_temp", records=rows)
 
-
-def columns(rows: list[tuple[Any, ...]], width: int) -> list[tuple[Any, ...]]:
-    """Turn rows into the parallel arrays that `unnest` takes."""
-    return list(zip(*rows, strict=True)) if rows else [()] * width
+    async def run(self, name: str, arguments: dict[str, Any], *, script: bool) -> list[Any]:
+        """For `query`. A `script` gives no rows. Without arguments it can be many statements."""
+        sql = statement(self._queries[name])
+        values = sql.values(arguments)
+        timeout_s, failures = _FIRST_TIMEOUT_S if self._health else None, 0
+        try:
+            while True:
+                try:
+                    async with self.lend() as connection:
+                        send = connection.execute if script else connection.fetch
+                        rows = await send(sql.text, *values, timeout=timeout_s)
+                    break
+                except _ABOUT_THE_DATA as error:
+                    if getattr(error, "constraint_name", None) == "rows_pay_once":
+                        raise RowsSpent from None
+                    raise BadData(f"{name}: {type(error).__name__}") from None
+                except FAILURES as error:
+                    if self._health is None or timeout_s is None:
+                        raise PostgresFailed(error) from None
+                    self._retrying += not failures
+                    failures += 1
+                    self._health.waiting("postgres", cause_of(error))
+                    if isinstance(error, TimeoutError):
+                        timeout_s = min(2 * timeout_s, _LONGEST_TIMEOUT_S)
+                await anyio.sleep(backoff(failures, first_s=0.05, longest_s=2))
+        finally:
+            self._retrying -= bool(failures)
+        if self._health and not self._retrying:
+            self._health.resumed("postgres")
+        return rows if isinstance(rows, list) else []

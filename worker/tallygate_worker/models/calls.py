@@ -1,10 +1,11 @@
 """One HTTP call to a model: send it, cap it, count it and keep a record of it."""
 
 import time
+from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Self
+from typing import Self, get_args
 
 import httpx
 
@@ -12,9 +13,9 @@ from tallygate_worker.config.models import Model
 from tallygate_worker.gate.claims import SCHEMA
 from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.models.providers import adapter_for
-from tallygate_worker.models.providers.wire import Completion, Failure
+from tallygate_worker.models.providers.wire import Completion, Ending, Failure, FailureKind
 from tallygate_worker.models.transport import MAX_REPLY_BYTES, Transport, Unanswered, Whole
-from tallygate_worker.telemetry import metrics
+from tallygate_worker.telemetry import metrics, tracing
 from tallygate_worker.telemetry.logs import log
 
 _KEPT_OF_A_FAILURE = 4096
@@ -57,7 +58,15 @@ class Caller(AbstractAsyncContextManager["Caller"]):
         self._transport = Transport(model, self._url, self.adapter.headers)
         self._identity: tuple[str | None, str | None] | None = None
         self._identities_logged: set[tuple[str | None, str | None]] = set()
-        self._completed = metrics.CALLS.labels(model.name, "complete")
+        outcomes = get_args(Ending) + get_args(FailureKind)
+        self._calls = {outcome: metrics.CALLS.labels(model.name, outcome) for outcome in outcomes}
+        for counter in (
+            metrics.RETRIES,
+            metrics.REPAIRS,
+            metrics.CACHE_HITS,
+            metrics.IDENTITY_CHANGES,
+        ):
+            counter.labels(model.name)
         self._seconds = metrics.CALL_SECONDS.labels(model.name)
         self._tokens = [metrics.TOKENS.labels(model.name, k) for k in ("input", "cached", "output")]
         self._cost = metrics.COST.labels(model.name)
@@ -68,7 +77,38 @@ class Caller(AbstractAsyncContextManager["Caller"]):
     async def __aexit__(self, *_: object) -> None:
         await self._transport.aclose()
 
-    async def send(self, body: bytes, call_id: str) -> tuple[Completion | Failure, Call]:
+    def send(self, body: bytes, call_id: str) -> Awaitable[tuple[Completion | Failure, Call]]:
+        return (self._send_traced if tracing.tracer else self._send)(body, call_id)
+
+    async def _send_traced(self, body: bytes, call_id: str) -> tuple[Completion | Failure, Call]:
+        model, url, gemini = self._model, self._url, self._model.api == "gemini"
+        operation = "generate_content" if gemini else "chat"
+        about: tracing.Attributes = {
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": "gcp.gemini" if gemini else model.api,
+            "gen_ai.request.model": model.model,
+            "gen_ai.request.max_tokens": model.max_tokens,
+            "server.address": url.host,
+            "server.port": url.port or (443 if url.scheme == "https" else 80),
+            "tallygate.model": model.name,
+            "tallygate.call_id": call_id,
+        }
+        with tracing.span(f"{operation} {model.model}", about):
+            result, call = await self._send(body, call_id)
+            about["http.response.status_code"] = call.status
+            if isinstance(result, Failure):
+                about["error.type"] = result.kind
+            else:
+                about |= {
+                    "gen_ai.response.model": call.model,
+                    "gen_ai.response.finish_reasons": [call.outcome],
+                    "gen_ai.usage.input_tokens": call.input_tokens,
+                    "gen_ai.usage.cache_read.input_tokens": call.cached_tokens,
+                    "gen_ai.usage.output_tokens": call.output_tokens,
+                }
+            return result, call
+
+    async def _send(self, body: bytes, call_id: str) -> tuple[Completion | Failure, Call]:
         sent_at, started = time.time(), time.monotonic()
         status, reply = None, b""
         result: Completion | Failure
@@ -97,7 +137,7 @@ class Caller(AbstractAsyncContextManager["Caller"]):
             result.message = self._without_secrets(result.message)
             call.outcome, call.result = result.kind, result.summary
             call.reply = text[:_KEPT_OF_A_FAILURE]
-            metrics.CALLS.labels(self._model.name, result.kind).inc()
+        self._calls[call.outcome].inc()
         return result, call
 
     def _without_secrets(self, text: str) -> str:
@@ -106,7 +146,6 @@ class Caller(AbstractAsyncContextManager["Caller"]):
         return text
 
     def _note_completion(self, completion: Completion, call: Call) -> None:
-        name = self._model.name
         call.outcome = completion.ending
         identity = call.model, call.fingerprint = completion.model, completion.fingerprint
         used = call.input_tokens, call.cached_tokens, call.output_tokens = (
@@ -114,8 +153,6 @@ class Caller(AbstractAsyncContextManager["Caller"]):
             completion.cached_tokens,
             completion.output_tokens,
         )
-        complete = completion.ending == "complete"
-        (self._completed if complete else metrics.CALLS.labels(name, completion.ending)).inc()
         for counter, tokens in zip(self._tokens, used, strict=True):
             if tokens:
                 counter.inc(tokens)

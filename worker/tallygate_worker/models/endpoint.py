@@ -6,13 +6,12 @@ from itertools import count
 
 import anyio
 
-from tallygate_worker.backoff import backoff
 from tallygate_worker.config.models import Model
 from tallygate_worker.models.calls import Call, Caller
 from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.models.providers.wire import Completion, Failure, Turn
 from tallygate_worker.models.throttle import LONGEST_STOP_S, Pace, Slots
-from tallygate_worker.outages import LONGEST_RETRY_AFTER_S, Breaker, Postponed
+from tallygate_worker.outages import LONGEST_RETRY_AFTER_S, Breaker, Postponed, backoff
 from tallygate_worker.telemetry import metrics
 
 # A round is three tries, or one for a 4xx, and then a canary. Two rounds with no outage put a

@@ -153,7 +153,7 @@ CANARY = Task(
     operation="sum",
     rate=None,
     scope="selected",
-    rows=[("1", "Canary seed", "2.00", "EUR"), ("2", "Canary cage", "30.00", "EUR")],
+    rows=[Row("1", "Canary seed", "2.00", "EUR"), Row("2", "Canary cage", "30.00", "EUR")],
     context="",
     question="What does the canary seed cost?",
 )

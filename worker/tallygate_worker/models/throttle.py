@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections import Counter, deque
 
-from tallygate_worker.backoff import backoff
+from tallygate_worker.outages import backoff
 
 LONGEST_STOP_S = 1
 """How long 429s can stop all calls. A longer stop takes a canary that is throttled too."""

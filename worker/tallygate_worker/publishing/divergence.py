@@ -2,31 +2,20 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from uuid import UUID
 
 from tallygate._io.kafka_settings import Kafka
 from tallygate_worker.errors import Diverged
 from tallygate_worker.kafka.offsets import read_offsets
+from tallygate_worker.ledger import outbox
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.publishing.marker import Marker, read_marker
+from tallygate_worker.ledger.outbox import Batches, Marker
+from tallygate_worker.publishing.marker import read_marker
 
 _ADVICE = (
     "Nothing more is published. If the configuration is right, run `tallygate recover`; see "
     "Disasters in docs/guarantees.md."
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Batches:
-    """The ledger's side of the history."""
-
-    ledger_id: UUID
-    cleared: int
-    cleared_id: UUID | None
-    stamped: int
-    stamped_id: UUID
 
 
 def divergence(before: Batches, marker: Marker | None, after: Batches) -> str | None:
@@ -64,11 +53,6 @@ def divergence(before: Batches, marker: Marker | None, after: Batches) -> str | 
     return None
 
 
-async def read_batches(ledger: Ledger) -> Batches:
-    [row] = await ledger.fetch("batches")
-    return Batches(*row)
-
-
 async def marker_end(kafka: Kafka, *, stable: bool = False) -> int:
     ranges = await read_offsets(kafka, [kafka.topics.marker], stable=stable)
     return next(iter(ranges.values())).stop
@@ -77,8 +61,8 @@ async def marker_end(kafka: Kafka, *, stable: bool = False) -> int:
 async def last_committed(
     ledger: Ledger, kafka: Kafka, find_end: Callable[[], Awaitable[int]]
 ) -> tuple[Marker | None, Batches]:
-    """Raises `Diverged`. The order of the reads keeps a publisher at work from looking like one."""
-    before = await read_batches(ledger)
+    """Raises `Diverged`. The ledger is read before and after, since a publisher may be at work."""
+    before = await outbox.batches(ledger)
     marker = await read_marker(kafka, await find_end())
     cause = None
     # The first batch is a marker alone, so no event is ever written before there is a marker.
@@ -91,7 +75,7 @@ async def last_committed(
                     "The event topics are not empty, but this ledger has published nothing and "
                     "Kafka has no marker: the database was replaced and the marker's topic deleted."
                 )
-    after = await read_batches(ledger)
+    after = await outbox.batches(ledger)
     if cause := cause or divergence(before, marker, after):
         raise Diverged(f"{cause} {_ADVICE}")
     return marker, after

@@ -1,6 +1,6 @@
 """The marker: the record in each transaction that says which batch Kafka has committed."""
 
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager
 from uuid import UUID
 
 import anyio
@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from tallygate._io import kafka_clients
 from tallygate._io.kafka_settings import Kafka
 from tallygate_worker.errors import Diverged
+from tallygate_worker.ledger.outbox import Marker
 
 KEY = b"marker"
 TRANSACTION_TIMEOUT_S = 10
@@ -18,15 +19,17 @@ _PROBE_KEY = b"probe"
 _TIMEOUT_S = 30
 
 
-@dataclass(frozen=True, slots=True)
-class Marker:
-    ledger_id: UUID
-    batch: int
-    batch_id: UUID
-
-    def to_json(self) -> bytes:
-        fields = {"ledger_id": self.ledger_id, "batch": self.batch, "batch_id": self.batch_id}
-        return orjson.dumps(fields, default=str)
+def fencing_producer(kafka: Kafka) -> AbstractAsyncContextManager[AIOKafkaProducer]:
+    """The one producer that may write events: starting it fences the last."""
+    return kafka_clients.producer(
+        kafka,
+        transactional_id=kafka.topics.transactional_id,
+        transaction_timeout_ms=TRANSACTION_TIMEOUT_S * 1000,
+        request_timeout_ms=TRANSACTION_TIMEOUT_S * 1000 // 2,
+        retry_backoff_ms=10,
+        max_batch_size=256 * 1024,
+        metadata_max_age_ms=30_000,
+    )
 
 
 def _parse(record: bytes | None, topic: str) -> Marker:

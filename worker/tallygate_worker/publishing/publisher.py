@@ -14,22 +14,23 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from uuid import UUID
 
 import anyio
-import asyncpg
 from aiokafka import AIOKafkaProducer
 
 from tallygate._io import kafka_clients
 from tallygate._io.batches import Record, Sendings, start_batches
 from tallygate._io.kafka_settings import Kafka
 from tallygate.events import SCHEMA_VERSION
-from tallygate_worker.backoff import backoff
 from tallygate_worker.batching import let_work_gather
+from tallygate_worker.ledger import outbox
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.outbox import Marker
+from tallygate_worker.outages import backoff
 from tallygate_worker.publishing.divergence import last_committed
-from tallygate_worker.publishing.marker import KEY, TRANSACTION_TIMEOUT_S, Marker, probe
+from tallygate_worker.publishing.marker import KEY, TRANSACTION_TIMEOUT_S, fencing_producer, probe
 from tallygate_worker.telemetry import metrics
 from tallygate_worker.telemetry.health import Health
 from tallygate_worker.telemetry.logs import log
@@ -47,19 +48,6 @@ _SCHEMA_VERSION = ("schema_version", str(SCHEMA_VERSION).encode())
 
 class _Overtaken(Exception):
     """Another worker has taken the lease or moved the batches on."""
-
-
-def fencing_producer(kafka: Kafka) -> AbstractAsyncContextManager[AIOKafkaProducer]:
-    """The one producer that may write events: starting it fences the last."""
-    return kafka_clients.producer(
-        kafka,
-        transactional_id=kafka.topics.transactional_id,
-        transaction_timeout_ms=TRANSACTION_TIMEOUT_S * 1000,
-        request_timeout_ms=TRANSACTION_TIMEOUT_S * 1000 // 2,
-        retry_backoff_ms=10,
-        max_batch_size=256 * 1024,
-        metadata_max_age_ms=30_000,
-    )
 
 
 class Publisher:
@@ -100,14 +88,14 @@ class Publisher:
                 if finished:
                     return
             # It may be this worker alone that cannot reach Kafka, so the others get their turn.
-            await self._ledger.fetch("resign_publisher", self._worker_id)
+            await outbox.resign_publisher(self._ledger, worker=self._worker_id)
             await anyio.sleep(backoff(self._failures, first_s=0.1, longest_s=4 * _ASK_EVERY_S))
 
     async def _lease(self) -> bool:
-        return bool(await self._ledger.value("lease_publisher", self._worker_id, LEASE_S))
+        return await outbox.lease_publisher(self._ledger, worker=self._worker_id, lease_s=LEASE_S)
 
     async def _keep_lease(self, term: anyio.CancelScope) -> None:
-        """Apart from the work, so that a slow start is not interrupted by the next slow start."""
+        """A task of its own, so that a slow take-over does not lose the lease to the next one."""
         while True:
             await anyio.sleep(_RENEW_EVERY_S)
             if not await self._lease():
@@ -155,13 +143,13 @@ class Publisher:
             self._health.beat("publisher")
             self._woken.clear()
             finishing = self._finishing
-            stamped = await self._ledger.fetch(
-                "advance", last.batch, last.batch_id, _BATCH_EVENTS, _BATCH_BYTES
+            stamped = await outbox.advance(
+                self._ledger, last=last, most=_BATCH_EVENTS, most_bytes=_BATCH_BYTES
             )
             if not stamped:
                 raise _Overtaken
-            if stamped[0]["stamped"] != last.batch:
-                last = Marker(last.ledger_id, *stamped[0])
+            if stamped[0] != last.batch:
+                last = Marker(last.ledger_id, *stamped)
                 if (sent := await self._send(producer, last)) < _BATCH_EVENTS:
                     await let_work_gather(sent, longest_s=0.1)
                 busy_at = time.monotonic()
@@ -177,10 +165,10 @@ class Publisher:
 
     async def _send(self, producer: AIOKafkaProducer, marker: Marker) -> int:
         """Gives the number of events."""
-        rows = await self._ledger.fetch("stamped_events", marker.batch, marker.batch_id)
+        rows = await outbox.stamped_events(self._ledger, last=marker)
         if not rows:
             raise _Overtaken
-        events = [row for row in rows if row["event"] is not None]
+        events = [row for row in rows if row.event]
         with anyio.fail_after(TRANSACTION_TIMEOUT_S):
             await producer.begin_transaction()
             sends = await self._send_events(producer, events)
@@ -199,7 +187,7 @@ class Publisher:
         self._marker_offset = max(offset, self._marker_offset)
 
     async def _send_events(
-        self, producer: AIOKafkaProducer, events: Sequence[asyncpg.Record]
+        self, producer: AIOKafkaProducer, events: Sequence[outbox.Outgoing]
     ) -> Sendings:
         by_topic: dict[str, list[Record]] = defaultdict(list)
         for event_type, key, traceparent, event in events:

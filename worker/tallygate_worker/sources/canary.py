@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from tallygate_worker.config import Config
 from tallygate_worker.gate.documents import Document
 from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.queue import requested_documents
 from tallygate_worker.sources.reader import BadValue, QueryFailed, SourceReader
 
 _ANY_ID = "0"
-_MOST_WITNESSES = 20
+_MOST_SAMPLES = 20
 
 
 def has_rows(document: Document) -> bool:
@@ -26,9 +27,9 @@ async def try_source(
     skips most of a query that finds nothing. Each document gets `quick_s` first, so that one on
     which the query hangs holds nothing up.
     """
-    witnesses = list(dict.fromkeys([*proven, *others]))
+    samples = list(dict.fromkeys([*proven, *others]))
     failed = []
-    for document_id in witnesses or [_ANY_ID]:
+    for document_id in samples or [_ANY_ID]:
         started = time.monotonic()
         try:
             if has_rows(*await reader.read([document_id], timeout_s=quick_s)):
@@ -41,7 +42,7 @@ async def try_source(
             await reader.read([random.choice([f for f in failed if f in proven] or failed)])
     except BadValue:
         # The only document that was ever asked for has no other to be compared with.
-        if len(witnesses) != 1:
+        if len(samples) != 1:
             raise
         await reader.read([_ANY_ID])
     return time.monotonic() - started
@@ -50,4 +51,4 @@ async def try_source(
 async def sample_documents(ledger: Ledger, config: Config, source: str | None) -> list[str]:
     """Some documents that requests have asked `source` for."""
     policies = [name for name, policy in config.policies.items() if policy.source == source]
-    return [row[0] for row in await ledger.fetch("source_witnesses", policies, _MOST_WITNESSES)]
+    return await requested_documents(ledger, policies=policies, limit=_MOST_SAMPLES)

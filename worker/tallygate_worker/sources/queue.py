@@ -39,11 +39,11 @@ _Wanted = tuple[str, Document | None]
 
 class SourceQueue:
     def __init__(
-        self, reader: SourceReader, witnesses: Callable[[], Awaitable[list[str]]], health: Health
+        self, reader: SourceReader, samples: Callable[[], Awaitable[list[str]]], health: Health
     ) -> None:
-        """`witnesses` gives some ids that requests have asked this source for."""
+        """`samples` gives some ids that requests have asked this source for."""
         self._reader = reader
-        self._witnesses = witnesses
+        self._samples = samples
         self._health = health
         # No patience: a source's requests would take up the room of every other source's.
         self._breaker = Breaker(f"source {reader.name}", self._canary, health, patience_s=0)
@@ -88,26 +88,26 @@ class SourceQueue:
         if breaker.paused:
             await breaker.until_resumed()
         outages, quick_s = breaker.outages, self._quick_s()
-        if document_id not in self._suspects:
-            if isinstance(found := await self._together.submit(wanted), Document):
-                return found
-            if not isinstance(found, TooMuch):
-                await breaker.check()
-            if breaker.outages != outages or self._quick_s() > 2 * quick_s:
-                return None
+        suspect = document_id in self._suspects
+        found = None if suspect else await self._together.submit(wanted)
+        if isinstance(found, Document):
+            return found
+        if not isinstance(found, TooMuch):
+            await breaker.check()
+        if breaker.outages != outages or self._quick_s() > 2 * quick_s:
+            return None
+        if not suspect:
             with suppress(ReadFailed):
                 async with self._alone:
-                    if breaker.paused:
-                        return None
-                    return (await self._read([wanted], self._quick_s()))[0]
-        return await self._try_suspect(wanted)
+                    return None if breaker.paused else (await self._read([wanted], quick_s))[0]
+        return await self._try_suspect(wanted, outages)
 
-    async def _try_suspect(self, wanted: _Wanted) -> Document | None:
+    async def _try_suspect(self, wanted: _Wanted, outages: int) -> Document | None:
+        """`outages` is their count before the first canary."""
         breaker, document_id = self._breaker, wanted[0]
         if len(self._suspects) >= _MOST_SUSPECTS_KEPT:
             self._suspects.clear()
         self._suspects.add(document_id)
-        outages = breaker.outages
         try:
             async with asyncio.timeout(_SUSPECT_WAITS_S):
                 await self._slowly.acquire()
@@ -159,7 +159,7 @@ class SourceQueue:
         return documents
 
     async def _canary(self) -> Outage | None:
-        others = await self._witnesses()
+        others = await self._samples()
         started, quick_s = time.monotonic(), self._quick_s()
         try:
             took_s = await try_source(self._reader, list(self._proven), others, quick_s=quick_s)

@@ -1,6 +1,16 @@
-"""Every metric that a worker serves."""
+"""Every metric that a worker serves.
+
+Each foreseeable series starts at zero: Prometheus sees no increase in a counter whose first sample
+is 1, so an alert would miss the first hold of its kind.
+"""
+
+from collections.abc import Mapping
+from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
+
+from tallygate.events import HoldReason, RefusalReason
+from tallygate_worker.gate.policy import Policy
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600)
 
@@ -59,3 +69,17 @@ SHARED_GAUGES = {
     "tallygate_holds_oldest_seconds": "How long the oldest hold has been open.",
     "tallygate_paused_policies": "Policies that an operator has paused.",
 }
+
+
+for _outcome in ("admitted", "duplicate", *get_args(RefusalReason)):
+    RECORDS.labels(_outcome)
+for _service in ("postgres", "kafka", "kafka (intake)", "kafka (publishing)"):
+    WAITING.labels(_service)
+
+
+def expect_decisions(policies: Mapping[str, Policy]) -> None:
+    DECISIONS.labels("", "held", "unknown_policy")
+    for name, policy in policies.items():
+        DECISIONS.labels(name, "accepted", "")
+        for reason in set(get_args(HoldReason)) - {"unknown_policy"}:
+            DECISIONS.labels(name, "rejected" if reason in policy.reject_on else "held", reason)

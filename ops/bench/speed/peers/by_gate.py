@@ -9,7 +9,7 @@ from tallygate_worker.config.models import Model
 from tallygate_worker.gate import checks
 from tallygate_worker.gate.documents import check_document
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.ledger.decisions import Attempt, event_for
+from tallygate_worker.ledger.events import Attempt, event_for
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.prompt import Task, default_prompt
 from tallygate_worker.telemetry.health import Health

@@ -9,9 +9,7 @@ from tallygate_worker.models.providers.chat import Chat
 from tallygate_worker.models.providers.gemini import Gemini
 from tallygate_worker.models.providers.ollama import Ollama
 from tallygate_worker.models.providers.openai import OpenAI
-from tallygate_worker.models.providers.wire import Adapter, Turn
-
-__all__ = ["adapter_for"]
+from tallygate_worker.models.providers.wire import Turn
 
 _BY_API: dict[str, type[Chat]] = {
     "openai": OpenAI,
@@ -29,6 +27,6 @@ def adapter_for(
     schema: dict[str, Any],
     examples: Sequence[Turn] = (),
     grammar: str = "",
-) -> Adapter:
+) -> Chat:
     """The adapter for `model.api`. Build it once: it serialises all that calls have in common."""
     return _BY_API[model.api](model, api_key, system, schema, examples, grammar)

@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from tallygate_worker.models.providers.chat import Chat, Ending, answer_in, unfinished
+from tallygate_worker.models.providers.chat import Chat, answer_in, unfinished
 from tallygate_worker.models.providers.fields import count, name, string, table
-from tallygate_worker.models.providers.wire import Completion, Failure
+from tallygate_worker.models.providers.wire import Completion, Ending, Failure
 
 # `schema_enforcement_failed` is absent on purpose: Anthropic says to discard it and send again.
 _ENDINGS: dict[str, Ending] = {

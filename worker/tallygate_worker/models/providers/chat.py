@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import orjson
@@ -12,8 +12,6 @@ from tallygate_worker.config.models import Model
 from tallygate_worker.models.providers.failures import garbled, understand_error
 from tallygate_worker.models.providers.fields import code, string, tables
 from tallygate_worker.models.providers.wire import Completion, Failure, Turn
-
-Ending = Literal["complete", "truncated", "refused"]
 
 
 class Chat(ABC):
@@ -73,10 +71,12 @@ class Chat(ABC):
         return (urlsplit(self.url).hostname or "").endswith(domains)
 
     def body(self, turns: Sequence[Turn]) -> bytes:
+        """The JSON to post for a conversation that starts and ends with a user turn."""
         spelt = [self.turn(role, text) for role, text in turns]
         return b"".join((self._head, orjson.dumps(spelt)[1:], b"}"))
 
     def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Completion | Failure:
+        """Understand any response at all. Never raises."""
         try:
             reply = orjson.loads(body)
         except orjson.JSONDecodeError:

@@ -12,16 +12,14 @@ import time
 from collections.abc import Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal
+from typing import Any
 
 from tallygate_worker.models.providers.fields import code, first, string, table, tables
-from tallygate_worker.models.providers.wire import Completion, Failure
-
-_Kind = Literal["throttled", "unavailable", "too_large", "transient", "rejected"]
+from tallygate_worker.models.providers.wire import Completion, Failure, FailureKind
 
 _LONGEST_MESSAGE = 1000
 
-_BY_STATUS: dict[int, _Kind] = {
+_BY_STATUS: dict[int, FailureKind] = {
     401: "unavailable",
     402: "unavailable",
     407: "unavailable",
@@ -29,7 +27,7 @@ _BY_STATUS: dict[int, _Kind] = {
     409: "transient",
     429: "throttled",
 }
-_BY_CODE: dict[str, _Kind] = {
+_BY_CODE: dict[str, FailureKind] = {
     # OpenAI and Azure
     "invalid_api_key": "unavailable",
     "insufficient_quota": "unavailable",
@@ -121,7 +119,9 @@ def _status_meant(status: int, error: dict[str, Any]) -> int:
     return inner if status < 300 and isinstance(inner, int) and 400 <= inner < 600 else status
 
 
-def _kind(status: int, codes: list[str], message: str, details: list[dict[str, Any]]) -> _Kind:
+def _kind(
+    status: int, codes: list[str], message: str, details: list[dict[str, Any]]
+) -> FailureKind:
     if (
         _OPENS_OUT_OF_MONEY.match(message)
         or any("spend_limit" in each or "billing" in each for each in codes)

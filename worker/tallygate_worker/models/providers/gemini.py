@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from pydantic.alias_generators import to_camel
 
-from tallygate_worker.models.providers.chat import Chat, Ending, answer_in, take, unfinished
+from tallygate_worker.models.providers.chat import Chat, answer_in, take, unfinished
 from tallygate_worker.models.providers.fields import count, first, name, string, table, tables
-from tallygate_worker.models.providers.wire import Completion, Failure
+from tallygate_worker.models.providers.wire import Completion, Ending, Failure
 
 _ENDINGS: dict[str, Ending] = {
     "STOP": "complete",

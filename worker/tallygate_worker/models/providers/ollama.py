@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tallygate_worker.models.providers.chat import Chat, Ending, answer_in, take, unfinished
+from tallygate_worker.models.providers.chat import Chat, answer_in, take, unfinished
 from tallygate_worker.models.providers.fields import count, name, string, table
-from tallygate_worker.models.providers.wire import Completion, Failure
+from tallygate_worker.models.providers.wire import Completion, Ending, Failure
 
 _ENDINGS: dict[str, Ending] = {"stop": "complete", "length": "truncated"}
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tallygate_worker.models.providers.chat import Chat, Ending, answer_in, unfinished
+from tallygate_worker.models.providers.chat import Chat, answer_in, unfinished
 from tallygate_worker.models.providers.failures import understand_error
 from tallygate_worker.models.providers.fields import count, first, name, string, table
-from tallygate_worker.models.providers.wire import Completion, Failure
+from tallygate_worker.models.providers.wire import Completion, Ending, Failure
 
 _ENDINGS: dict[str, Ending] = {
     "stop": "complete",

@@ -1,8 +1,10 @@
 """What every provider's adapter takes and gives. Adapters do no I/O."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
+
+Ending = Literal["complete", "truncated", "refused"]
+FailureKind = Literal["throttled", "unavailable", "too_large", "transient", "rejected"]
 
 
 class Turn(NamedTuple):
@@ -14,7 +16,7 @@ class Turn(NamedTuple):
 class Completion:
     """The model ran. `text` is its answer without any thinking, and may be empty."""
 
-    ending: Literal["complete", "truncated", "refused"]
+    ending: Ending
     text: str
     model: str | None = None
     fingerprint: str | None = None
@@ -36,21 +38,10 @@ class Failure:
     rejected     any other 4xx; a canary tells whether the request or the set-up is at fault
     """
 
-    kind: Literal["throttled", "unavailable", "too_large", "transient", "rejected"]
+    kind: FailureKind
     summary: str
     """Safe for events and logs, such as `HTTP 429 insufficient_quota`. Never the provider's prose,
     which can quote the prompt."""
     message: str = ""
     """The provider's own words. Shown only for the canary, which holds no customer text."""
     retry_after_s: float | None = None
-
-
-class Adapter(Protocol):
-    url: str
-    headers: dict[str, str]
-
-    def body(self, turns: Sequence[Turn]) -> bytes:
-        """The JSON to post for a conversation that starts and ends with a user turn."""
-
-    def read(self, status: int, headers: Mapping[str, str], body: bytes) -> Completion | Failure:
-        """Understand any response at all. Never raises."""

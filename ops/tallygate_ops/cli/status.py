@@ -1,21 +1,21 @@
 """Commands that show what the workers are doing, and that stop and start a policy."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
+from tallygate_ops.cli.listing import cell, print_pages, print_table
 from tallygate_ops.cli.operating import (
     limit_option,
     say,
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.shell import config_option, json_option, print_json
-
-if TYPE_CHECKING:
-    from tallygate_ops.operators.acting import Signature
+from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.shell import print_json
+from tallygate_ops.operators import pausing
+from tallygate_ops.operators.acting import Signature
+from tallygate_ops.operators.overview import load_overview
+from tallygate_ops.operators.policies import PolicyVersion, policy_history
+from tallygate_ops.operators.waiting import stream_waiting
 
 
 @click.command()
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 @signed
 def pause(policy: str, by: Signature) -> None:
     """Accept nothing under a policy. Its requests wait in the ledger; others go on."""
-    from tallygate_ops.operators import pausing
-
     was_running = with_ledger(lambda config, ledger: pausing.pause(config, ledger, policy, by))
     say(f"Paused {policy}." if was_running else f"{policy} was already paused.")
 
@@ -36,8 +34,6 @@ def pause(policy: str, by: Signature) -> None:
 @signed
 def resume(policy: str, by: Signature) -> None:
     """Judge a paused policy's requests again."""
-    from tallygate_ops.operators import pausing
-
     waiting = with_ledger(lambda config, ledger: pausing.resume(config, ledger, policy, by))
     say(
         f"{policy} was not paused."
@@ -51,9 +47,6 @@ def resume(policy: str, by: Signature) -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Show the queue, the workers, and what is paused or waited for."""
-    from tallygate_ops.cli.listing import cell
-    from tallygate_ops.operators.overview import load_overview
-
     overview = with_ledger(lambda _, ledger: load_overview(ledger))
     if as_json:
         print_json(overview)
@@ -72,8 +65,8 @@ def status(as_json: bool) -> None:
         say(f"Waiting for {service}: {cause}")
     for request in overview.oldest_waiting:
         say(f"Request {request.request_id} waits since {cell(request.since)} UTC: {request.why}")
-    for error in overview.config_errors:
-        say(f"A worker keeps its earlier policies, since its file does not load: {error}")
+    for warning in overview.warnings:
+        say(warning)
     for each in overview.pauses:
         note = f": {each.note}" if each.note else ""
         say(f"Policy {each.policy} paused by {each.operator} at {cell(each.paused_at)} UTC{note}")
@@ -88,9 +81,6 @@ def waiting(limit: int | None, as_json: bool) -> None:
 
     `holds reject` closes one.
     """
-    from tallygate_ops.cli.listing import print_pages
-    from tallygate_ops.operators.waiting import stream_waiting
-
     with_ledger(
         lambda _, ledger: print_pages(
             lambda page: stream_waiting(ledger, page=page),
@@ -111,18 +101,16 @@ def policies(as_json: bool) -> None:
 
     --json also prints its rules.
     """
-    from tallygate_ops.cli.listing import cell, print_table
-    from tallygate_ops.operators.policies import PolicyVersion, policy_history
 
-    def until(stint: PolicyVersion) -> str:
-        if stint.workers:
-            return f"now, on {stint.workers} worker{'s' * (stint.workers > 1)}"
-        return cell(stint.until) + " (in force)" * stint.in_force
+    def until(period: PolicyVersion) -> str:
+        if period.workers:
+            return f"now, on {period.workers} worker{'s' * (period.workers > 1)}"
+        return cell(period.until) + " (in force)" * period.in_force
 
     history = with_ledger(lambda _, ledger: policy_history(ledger))
     if as_json:
-        for stint in history:
-            print_json(stint)
+        for period in history:
+            print_json(period)
     elif history:
         print_table(
             ["policy", "pipeline", "since (UTC)", "until", "changed"],
