@@ -126,7 +126,7 @@ class Rejected(_Decision):
 
 
 class Refused(_Event):
-    """A record never became a request. It claims no id and changes no decision."""
+    """A record never became a request. It takes no id and changes no decision."""
 
     type: Literal["refused"] = "refused"
     request_id: str | None = Field(description="Null if the record had no readable id.")
@@ -136,7 +136,8 @@ class Refused(_Event):
     offset: int = Field(description="Its offset. Other records may bear the same `request_id`.")
 
 
-Event = Accepted | Held | Rejected | Refused
+Decided = Accepted | Held | Rejected
+Event = Decided | Refused
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 
 

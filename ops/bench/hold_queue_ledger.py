@@ -16,7 +16,7 @@ from tallygate_worker.gate.documents import check_document
 from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.verdicts import Hold
 from tallygate_worker.ledger.events import Attempt, event_for
-from tallygate_worker.models.pipeline import Pipeline
+from tallygate_worker.models.pipeline import pipeline_of
 from tallygate_worker.models.prompt import default_prompt
 
 QUERIES = tallygate_sql.named(Path(__file__).with_name("hold_queue.sql").read_text())
@@ -90,7 +90,7 @@ def build(deployment, decisions, span=timedelta(days=30)):
         }
         config = deployment.config
         pipelines = {
-            name: Pipeline.of(config, default_prompt(), policy)
+            name: pipeline_of(config, default_prompt(), policy)
             for name, policy in config.policies.items()
         }
         for pipeline in pipelines.values():

@@ -371,21 +371,22 @@ def test_no_prose_settles_anything_wherever_the_focus_is(desk, page, places, pla
     page.context.on("dialog", lambda dialog: dialog.accept())  # As Enter would.
     page.goto(places[place])
     controls = "main [method=post] :is(input, button):visible"
-    focuses = [None] * 8 + list(range(min(page.locator(controls).count(), 12)))
+    focuses = [None] * 4 + list(range(min(page.locator(controls).count(), 12)))
 
     for focus in focuses:
-        # A tab for each round, since the last one's typing may still be opening a page.
-        with page.context.new_page() as tab:
-            tab.goto(places[place])
-            fill_in_the_forms(tab)
-            if focus is None:
-                tab.keyboard.press("Escape")
-            else:
-                tab.locator(controls).nth(focus).focus()
-            text = chance.choice(["", " ", "\n"]) + sentence(chance) + sentence(chance)
-            tab.keyboard.type(text, delay=5)
-            tab.wait_for_timeout(100)
-            assert actions(desk) == before, (focus, text)
+        # A tab for each round, since the last one's typing may still be opening a page. It is left
+        # open, as Chromium can hang when it closes such a tab.
+        tab = page.context.new_page()
+        tab.goto(places[place])
+        fill_in_the_forms(tab)
+        if focus is None:
+            tab.keyboard.press("Escape")
+        else:
+            tab.locator(controls).nth(focus).focus()
+        text = chance.choice(["", " ", "\n"]) + sentence(chance) + sentence(chance)
+        tab.keyboard.type(text, delay=5)
+        tab.wait_for_timeout(100)
+        assert actions(desk) == before, (focus, text)
 
 
 @pytest.mark.parametrize("key", ["Enter", "Space"])

@@ -338,8 +338,10 @@ def test_a_refused_record_is_listed_until_it_is_dismissed(deployment, desk):
     assert listed["event_id"] == event["event_id"]
 
     with pytest.raises(NotDone, match="No record at 9:9"):
-        desk.run(lambda ledger: refusals.dismiss(ledger, [place, (9, 9)], ANN))
-    assert desk.run(lambda ledger: refusals.dismiss(ledger, [place], ANN)) == 1
+        desk.run(
+            lambda ledger: refusals.dismiss(ledger, [RecordPlace(*place), RecordPlace(9, 9)], ANN)
+        )
+    assert desk.run(lambda ledger: refusals.dismiss(ledger, [RecordPlace(*place)], ANN)) == 1
 
     assert desk.run(refusals.count_refusals) == 0
 

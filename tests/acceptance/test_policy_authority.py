@@ -61,6 +61,7 @@ def test_an_approval_satisfies_every_live_worker(deployment):
     with_a_file_of_its_own(deployment, policies=LAX).start_worker()
     deployment.wait_for_rows("select from live_workers having count(*) = 2")
 
+    assert "Workers differ on the policy refunds" in invoke(deployment, "status").output
     assert "out_of_bounds" in approve(deployment, dear, "sofa,rug")
     assert "Proposed 1000.00" in approve(deployment, dear, "rug", status=0)
 

@@ -34,7 +34,7 @@ def plan_of(config, name):
     return "\n".join(line for (line,) in asyncio.run(job()))
 
 
-@pytest.mark.parametrize("name", ["admit", "remember_answers", "decide", "postpone", "park"])
+@pytest.mark.parametrize("name", ["admit", "remember_answers", "decide", "postpone"])
 def test_a_batch_is_joined_by_hashing_and_reads_only_its_own_rows(config, name):
     plan = plan_of(config, name)
 

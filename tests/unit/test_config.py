@@ -6,7 +6,7 @@ import pytest
 
 from tallygate_worker.config import load_config
 from tallygate_worker.errors import BadConfig
-from tallygate_worker.models.pipeline import Pipeline
+from tallygate_worker.models.pipeline import pipeline_of
 from tallygate_worker.models.prompt import default_prompt
 
 GOOD = """
@@ -128,7 +128,7 @@ def test_the_pipeline_version_follows_what_shapes_a_decision_and_nothing_else(lo
 
     def version(text, prompt=prompt):
         config = load(text)
-        return Pipeline.of(config, prompt, config.policies["refunds"]).version
+        return pipeline_of(config, prompt, config.policies["refunds"]).version
 
     def second_model(setting):
         return GOOD.replace('"m2"', f'"m2"\n{setting}')

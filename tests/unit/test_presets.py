@@ -8,10 +8,14 @@ import pytest
 
 from tallygate_ops.presets import PRESETS, render_config
 from tallygate_worker.config import Config, load_config
-from tallygate_worker.models.providers import adapter_for
+from tallygate_worker.models.providers import ADAPTERS
 from tallygate_worker.models.providers.wire import Turn
 
 RELATED = {*product(["openai", "azure"], repeat=2), ("anthropic",) * 2, ("gemini",) * 2}
+
+
+def adapter_for(model, **options):
+    return ADAPTERS[model.api](model, **options)
 
 
 def load(text: str, directory: Path) -> Config:

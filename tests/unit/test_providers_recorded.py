@@ -3,10 +3,14 @@
 import pytest
 
 from tallygate_worker.config.models import Model
-from tallygate_worker.models.providers import adapter_for
+from tallygate_worker.models.providers import ADAPTERS
 from tallygate_worker.models.providers.wire import Completion, Failure
 
 ANSWER = '{\n  "value": "64.90",\n  "unit": "USD"\n}'
+
+
+def adapter_for(model, **options):
+    return ADAPTERS[model.api](model, **options)
 
 
 def understand(api: str, status: int, body: bytes) -> Completion | Failure:

@@ -9,11 +9,15 @@ import orjson
 import pytest
 
 from tallygate_worker.config.models import Model
-from tallygate_worker.models.providers import adapter_for
+from tallygate_worker.models.providers import ADAPTERS
 from tallygate_worker.models.providers.chat import Chat
 from tallygate_worker.models.providers.wire import Completion, Failure
 
 ANSWER = '{"value": "64.90"}'
+
+
+def adapter_for(model, **options):
+    return ADAPTERS[model.api](model, **options)
 
 
 def openai(text: object = ANSWER, reason: object = "stop", **message: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from tallygate import exact_json
 from tallygate.faults import describe
 from tallygate_worker.config.models import Model
-from tallygate_worker.models.providers import adapter_for
+from tallygate_worker.models.providers import ADAPTERS
 from tallygate_worker.models.providers.chat import Chat
 from tallygate_worker.models.providers.wire import Turn
 
@@ -25,6 +25,10 @@ REPAIR = [Turn("user", "task"), Turn("assistant", "oops"), Turn("user", "again")
 MESSAGES = [{"role": role, "content": text} for role, text in REPAIR]
 AZURE = "https://shop.openai.azure.com/openai"
 GEMINI = "https://generativelanguage.googleapis.com"
+
+
+def adapter_for(model, **options):
+    return ADAPTERS[model.api](model, **options)
 
 
 def model(toml: str = "", **settings: Any) -> Model:

@@ -36,25 +36,19 @@ where ctid = any(array(
 ));
 
 -- name: postpone
-update {schema}.pending
-set worker = null, ready_at = now() + make_interval(secs => given.delay_s), waits_for = given.cause
-from unnest($waits.request_id::text[], $waits.delay_s::float8[], $waits.cause::text[])
-    as given (request_id, delay_s, cause)
-where pending.request_id = any($waits.request_id) and pending.request_id = given.request_id
-  and worker = $worker;
-
--- name: park
--- The lock makes a resume wait for this statement, and then see the rows that it parked.
+-- Gives up the leases. A request of a paused policy is parked until `unpark`: the lock makes a
+-- resume wait for this statement, and then see the rows that it parked.
 with paused as (
-    select policy from {schema}.paused_policies where policy = any($requests.policy::text[])
-    for share
+    select policy from {schema}.paused_policies where policy = any($waits.policy::text[]) for share
 )
 update {schema}.pending
-set worker = null,
+set worker = null, waits_for = given.cause,
     ready_at = case when given.policy in (select policy from paused) then 'infinity'
-                    else now() + interval '0.5 seconds' end
-from unnest($requests.request_id::text[], $requests.policy::text[]) as given (request_id, policy)
-where pending.request_id = any($requests.request_id) and pending.request_id = given.request_id
+                    else now() + make_interval(secs => given.delay_s) end
+from unnest($waits.request_id::text[], $waits.policy, $waits.delay_s::float8[],
+            $waits.cause::text[])
+    as given (request_id, policy, delay_s, cause)
+where pending.request_id = any($waits.request_id) and pending.request_id = given.request_id
   and worker = $worker;
 
 -- name: unpark

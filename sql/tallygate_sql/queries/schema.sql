@@ -1,13 +1,9 @@
--- name: lock_migrations
+-- name: begin_migrating
 select pg_advisory_xact_lock(hashtextextended('tallygate migrate {schema}', 0));
-
--- name: schema_exists
-select to_regnamespace('{schema}') is not null;
-
--- name: create_schema
-create schema {schema};
-
--- name: create_migrations
+-- `if not exists` would still need the right to create schemas.
+do $$ begin
+    if to_regnamespace('{schema}') is null then create schema {schema}; end if;
+end $$;
 create table if not exists {schema}.migrations (
     number     integer primary key,
     applied_at timestamptz not null default now()

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -29,28 +30,26 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class _Database(_Section):
-    @field_validator("dsn", check_fields=False)
-    @classmethod
-    def _is_a_url(cls, dsn: SecretStr | None) -> SecretStr | None:
-        if dsn is not None and not dsn.get_secret_value().startswith(
-            ("postgresql://", "postgres://")
-        ):
-            raise ValueError("must be a URL such as postgresql://user@host:5432/database")
-        return dsn
+def _is_a_url(dsn: SecretStr) -> SecretStr:
+    if not dsn.get_secret_value().startswith(("postgresql://", "postgres://")):
+        raise ValueError("must be a URL such as postgresql://user@host:5432/database")
+    return dsn
 
 
-class Postgres(_Database):
-    dsn: SecretStr = SecretStr("postgresql://localhost/tallygate")
+Dsn = Annotated[SecretStr, AfterValidator(_is_a_url)]
+
+
+class Postgres(_Section):
+    dsn: Dsn = SecretStr("postgresql://localhost/tallygate")
     schema_name: str = Field(
         default="tallygate", alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,62}$"
     )
 
 
-class SourceAddress(_Database):
+class SourceAddress(_Section):
     model_config = ConfigDict(extra="ignore")
 
-    dsn: SecretStr | None = None
+    dsn: Dsn | None = None
 
 
 class Source(SourceAddress):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
-from tallygate.events import Accepted, Held, Rejected
+from tallygate.events import Decided
 from tallygate.requests import Request
 from tallygate_worker.batching import Batcher
 from tallygate_worker.config import Config
@@ -21,21 +21,21 @@ from tallygate_worker.gate.documents import Document
 from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.verdicts import Hold, Verdict
 from tallygate_worker.judging import cache
-from tallygate_worker.judging.memory import DocumentMemory, bytes_to_judge
+from tallygate_worker.judging.capacity import bytes_to_judge, document_memory
 from tallygate_worker.judging.rules import Rules, RuleSet
 from tallygate_worker.ledger import decisions
 from tallygate_worker.ledger.database import Ledger, RowsSpent
 from tallygate_worker.ledger.decisions import Decision
 from tallygate_worker.ledger.events import Attempt, event_for
+from tallygate_worker.ledger.policies import Pipeline
 from tallygate_worker.models.asking import Asker
 from tallygate_worker.models.calls import Call
-from tallygate_worker.models.pipeline import Pipeline
 from tallygate_worker.models.prompt import Prompt, Task
 from tallygate_worker.outages import Postponed
 from tallygate_worker.telemetry import metrics
 from tallygate_worker.telemetry.health import Health
 
-Outcome = Accepted | Held | Rejected | None
+Outcome = Decided | None
 """The event that was written, or `None` if the attempt was closed or its policy just paused."""
 Loop = Callable[[], Coroutine[Any, Any, NoReturn]]
 
@@ -59,7 +59,7 @@ class _Case:
     """Why no model is asked."""
     evidence: Evidence = field(default_factory=Evidence)
     memory: int = 0
-    """The bytes that it has taken of `DocumentMemory`."""
+    """The bytes that it has taken of the memory for documents."""
 
 
 _Question = tuple[str, list[bytes], list[Answer | None]]
@@ -76,7 +76,7 @@ class Judge:
         self._prefix = config.kafka.topic_prefix
         self._ledger = ledger
         self._turns = asyncio.Semaphore(config.worker.max_in_flight)
-        self._memory = DocumentMemory(config.worker.max_in_flight)
+        self._memory = document_memory(config.worker.max_in_flight)
         self._opening = Batcher(self._open)
         self._closing = Batcher(self._close)
         self._remembering = Batcher(
@@ -240,7 +240,7 @@ class Judge:
         closed = await decisions.decide(self._ledger, decisions=made)
         return [each if (each.request_id, each.attempt) in closed else None for each in events]
 
-    def _event(self, case: _Case, verdict: Verdict) -> Accepted | Held | Rejected:
+    def _event(self, case: _Case, verdict: Verdict) -> Decided:
         return event_for(
             case.attempt,
             verdict,

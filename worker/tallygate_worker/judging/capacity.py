@@ -1,4 +1,4 @@
-"""How many more requests a worker should take, and when."""
+"""How many more requests a worker should take, by their number and by their size."""
 
 import asyncio
 import math
@@ -6,11 +6,34 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from tallygate_worker.allowance import Allowance
+from tallygate_worker.gate.documents import Document
+
 _AHEAD_S = 0.25
 _GATHER_S = 0.05
+# Memory is shared out for each place, and for no fewer than this many.
+_LEAST_PLACES = 256
 # Judging a request takes up to thirty times the bytes of its record.
 _RECORD_BYTES_FOR_EACH_PLACE = 24_000
-_LEAST_PLACES = 256
+_DOCUMENT_BYTES_FOR_EACH_PLACE = 512_000
+# What judging holds at its peak: a row is in the document, the task, both replies, both claims and
+# the evidence. A character can take four bytes, and several times that once it is escaped.
+_BYTES_FOR_A_ROW = 2000
+_BYTES_FOR_A_CHARACTER = 24
+# Smaller documents are limited well enough by their number, and never wait.
+_SMALL_BYTES = 64_000
+
+
+def bytes_to_judge(document: Document) -> int:
+    """Zero for a small one."""
+    rows = document.rows
+    characters = sum([len(row.row_id) + len(row.description) + len(row.unit) for row in rows])
+    size = _BYTES_FOR_A_ROW * len(rows) + _BYTES_FOR_A_CHARACTER * characters
+    return size if size > _SMALL_BYTES else 0
+
+
+def document_memory(max_in_flight: int) -> Allowance:
+    return Allowance(lambda: _DOCUMENT_BYTES_FOR_EACH_PLACE * max(max_in_flight, _LEAST_PLACES))
 
 
 class Capacity:

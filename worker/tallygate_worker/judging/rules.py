@@ -1,6 +1,6 @@
 """The policies and sources that a worker runs. They can be replaced while it does."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from uuid import UUID, uuid4
@@ -12,7 +12,8 @@ from anyio.abc import TaskGroup
 from tallygate_worker.config import Config
 from tallygate_worker.ledger import policies
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.models.pipeline import Pipeline
+from tallygate_worker.ledger.policies import Pipeline
+from tallygate_worker.models.pipeline import pipeline_of
 from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.sources.canary import sample_documents
 from tallygate_worker.sources.queue import SourceQueue
@@ -50,9 +51,9 @@ class Rules:
 
     def _rule_set(self, config: Config) -> RuleSet:
         metrics.expect_decisions(config.policies)
-        pipeline_of = partial(Pipeline.of, config, self._prompt)
-        pipelines = {name: pipeline_of(policy) for name, policy in config.policies.items()}
-        return RuleSet(config, pipelines, pipeline_of(None))
+        build = partial(pipeline_of, config, self._prompt)
+        pipelines = {name: build(policy) for name, policy in config.policies.items()}
+        return RuleSet(config, pipelines, build(None))
 
     async def adopt(self, config: Config, tasks: TaskGroup) -> None:
         """Run the policies and sources of `config` from now on. `tasks` will own the sources."""
@@ -82,19 +83,16 @@ class Rules:
         pipeline = rule_set.pipeline(policy)
         if pipeline.policy and pipeline.policy.instructions != instructions:
             asked = pipeline.policy.model_copy(update={"instructions": instructions})
-            pipeline = Pipeline.of(rule_set.config, self._prompt, asked)
-            await self._register([pipeline])
+            pipeline = pipeline_of(rule_set.config, self._prompt, asked)
+            await policies.register_pipelines(self._ledger, pipelines=[pipeline])
         return pipeline
 
     async def _samples(self, source: str | None) -> list[str]:
         return await sample_documents(self._ledger, self.current.config, source)
 
-    async def _register(self, pipelines: Iterable[Pipeline]) -> None:
-        stored = [policies.StoredPipeline(each.version, each.contents) for each in pipelines]
-        await policies.register_pipelines(self._ledger, pipelines=stored)
-
     async def _record(self, rule_set: RuleSet) -> None:
-        await self._register([rule_set.no_policy, *rule_set.pipelines.values()])
+        every = [rule_set.no_policy, *rule_set.pipelines.values()]
+        await policies.register_pipelines(self._ledger, pipelines=every)
         versions = {name: pipeline.version for name, pipeline in rule_set.pipelines.items()}
         sources = {
             name: {"timeout_s": source.timeout_s, "own_dsn": source.dsn is not None}

@@ -11,8 +11,8 @@ from uuid import UUID
 
 import anyio
 
-from tallygate.events import Accepted, Held, Rejected
-from tallygate.requests import Request, read_request
+from tallygate.events import Decided
+from tallygate.requests import read_request
 from tallygate_worker.batching import Batcher
 from tallygate_worker.config import Worker
 from tallygate_worker.judging.attempt import Judge, Outcome
@@ -27,11 +27,13 @@ from tallygate_worker.telemetry.logs import log, without_message
 
 _SHORTEST_POLL_S = 0.01
 _LONGEST_POLL_S = 0.25
-_AFTER_A_PAUSE_S = 0.5
 # Replays that start together share each later batch, and a live request waits for a whole batch.
 _REPLAYS_AT_ONCE = 4
 _AFTER_AN_OUTAGE_S = 2
 _AFTER_AN_ERROR_S = 30
+_Delay = tuple[float, str | None]
+"""How long to wait before another try, and why."""
+_PAUSED: _Delay = 0.5, None
 _decisions = cache(metrics.DECISIONS.labels)
 
 
@@ -56,7 +58,6 @@ class Scheduler:
         self.capacity = Capacity(settings.max_in_flight, closed=judge.lacks_a_model)
         self.paused_policies: set[str] = set()
         self._postponements = Batcher(self._postpone)
-        self._parkings = Batcher(self._park)
         self._settings = settings
         self._judge = judge
         self._ledger = ledger
@@ -70,7 +71,6 @@ class Scheduler:
     async def serve(self) -> None:
         """Owns the requests' tasks."""
         async with self._tasks:
-            self._tasks.create_task(self._parkings.serve())
             await self._postponements.serve()
 
     def vacancies(self, most: int) -> AbstractContextManager[int]:
@@ -150,52 +150,47 @@ class Scheduler:
     # One request
 
     async def _judge_or_put_back(self, attempt: Attempt, since: float, live: bool) -> None:
-        request_id = attempt.request.request_id
+        request_id, policy = attempt.request.request_id, attempt.request.policy
         try:
-            if attempt.request.policy in self.paused_policies:
-                await self._parkings.submit(attempt.request)
-            elif wait := await self._try(attempt, since, live):
-                await self._postponements.submit(queue.Wait(request_id, *wait))
+            wait = (
+                _PAUSED if policy in self.paused_policies else await self._try(attempt, since, live)
+            )
+            if wait:
+                await self._postponements.submit(queue.Wait(request_id, policy, *wait))
         finally:
             self.in_flight.discard((request_id, attempt.number))
             self._replays -= not live
             self.capacity.leave(attempt.size)
 
-    async def _try(self, attempt: Attempt, since: float, live: bool) -> tuple[float, str] | None:
-        """Gives how long to wait before another try, and why, if one is needed."""
+    async def _try(self, attempt: Attempt, since: float, live: bool) -> _Delay | None:
         grace_left_s = since + self._settings.grace_s - time.monotonic()
         try:
             judging = self._judge.judge(attempt, grace_left_s=grace_left_s)
             outcome = await (self._traced(attempt, judging) if tracing.tracer else judging)
         except Postponed as postponed:
-            # The longer it lasts, the more requests there are to take and put back.
-            waited_s = time.monotonic() - since
-            wait_s = min(max(_AFTER_AN_OUTAGE_S, waited_s / 4), _AFTER_AN_ERROR_S)
-            if (
-                self.capacity.closed()
-            ):  # This worker will not take it again, and another may at once.
-                wait_s = 0
-            return postponed.delay_s or wait_s * random.uniform(0.5, 1.5), postponed.cause
+            # The wait is a quarter of the request's age, so a long outage is retried less often.
+            # A worker that is closed will not take it again, so another may at once.
+            wait_s = min(max(_AFTER_AN_OUTAGE_S, (time.monotonic() - since) / 4), _AFTER_AN_ERROR_S)
+            wait_s *= 0 if self.capacity.closed() else random.uniform(0.5, 1.5)
+            return postponed.delay_s or wait_s, postponed.cause
         except Exception as error:
             self._report_error(attempt.request.request_id, error)
             return _AFTER_AN_ERROR_S, f"an unforeseen {type(error).__name__}; see the worker's log"
         if outcome is None:
             # If the attempt is closed this changes nothing. If not, its policy has been paused.
-            return _AFTER_A_PAUSE_S, "its policy was paused"
+            return _PAUSED
         self._report(outcome)
         if live:  # A replay waits on purpose, and is no sign of a slow worker.
             metrics.DECISION_SECONDS.observe(time.monotonic() - since)
         return None
 
     async def _traced(self, attempt: Attempt, judging: Awaitable[Outcome]) -> Outcome:
-        request = attempt.request
+        request, rule_set = attempt.request, self._judge.rules.current
         about: tracing.Attributes = {
             "tallygate.request_id": request.request_id,
             "tallygate.attempt": attempt.number,
             "tallygate.policy": request.policy,
-            "tallygate.pipeline_version": self._judge.rules.current.pipeline(
-                request.policy
-            ).version,
+            "tallygate.pipeline_version": rule_set.pipeline(request.policy).version,
             "tallygate.decision": "none",
         }
         with tracing.span("judge", about, traceparent=attempt.traceparent or "", usual=Postponed):
@@ -208,11 +203,7 @@ class Scheduler:
         await queue.postpone(self._ledger, worker=self.worker_id, waits=waits)
         return [None] * len(waits)
 
-    async def _park(self, requests: list[Request]) -> list[None]:
-        await queue.park(self._ledger, worker=self.worker_id, requests=requests)
-        return [None] * len(requests)
-
-    def _report(self, event: Accepted | Held | Rejected) -> None:
+    def _report(self, event: Decided) -> None:
         self._on_event()
         why = {} if event.type == "accepted" else {"reason": event.reason, "detail": event.detail}
         # A producer chooses the name of an unknown policy, and could make labels without end.

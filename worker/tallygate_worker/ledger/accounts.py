@@ -2,8 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 @query

@@ -7,8 +7,7 @@ from typing import Any
 import orjson
 
 from tallygate_worker.gate.verdicts import listed
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 UNREADABLE_ACTION = "unreadable"
 

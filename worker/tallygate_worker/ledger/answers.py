@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 class NewAnswer(NamedTuple):

@@ -1,7 +1,6 @@
 """Reading the whole ledger, a piece at a time."""
 
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 from tallygate_worker.ledger.refusals import RecordPlace, StoredRefusal
 
 

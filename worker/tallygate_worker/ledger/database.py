@@ -11,9 +11,11 @@ import tallygate_sql
 from tallygate_worker.config import Postgres
 from tallygate_worker.errors import Stopped
 from tallygate_worker.ledger.connections import FAILURES, Connection, Connections, cause_of
-from tallygate_worker.ledger.queries import statement
+from tallygate_worker.ledger.queries import query, statement
 from tallygate_worker.outages import backoff
 from tallygate_worker.telemetry.health import Health
+
+__all__ = ["WORKER_APPLICATION", "BadData", "Ledger", "PostgresFailed", "RowsSpent", "query"]
 
 # A silent connection is given up well within a request's lease. Each retry gets twice as long, so a
 # slow server is not asked for ever for what it cannot do in time.

@@ -3,12 +3,11 @@
 from datetime import datetime
 from typing import NamedTuple, Self
 
-from tallygate.events import Accepted, Held, Rejected
+from tallygate.events import Decided
 from tallygate.requests import Request
 from tallygate_worker.gate.evidence import Evidence
 from tallygate_worker.gate.policy import Policy
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 class Decision(NamedTuple):
@@ -28,7 +27,7 @@ class Decision(NamedTuple):
     @classmethod
     def of(
         cls,
-        event: Accepted | Held | Rejected,
+        event: Decided,
         traceparent: str | None,
         evidence: Evidence,
         policy: Policy | None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from tallygate.events import Accepted, Held, Rejected
+from tallygate.events import Accepted, Decided, Held, Rejected
 from tallygate.requests import Request
 from tallygate_worker.gate.verdicts import Accept, Verdict
 
@@ -39,7 +39,7 @@ def event_for(
     pipeline_version: str,
     final: bool,
     decided_by: str = "gate",
-) -> Accepted | Held | Rejected:
+) -> Decided:
     """`final` turns a hold into a rejection."""
     request = attempt.request
     fields: dict[str, Any] = {

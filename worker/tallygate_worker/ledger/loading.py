@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from tallygate_worker.gate.documents import Row
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 @query

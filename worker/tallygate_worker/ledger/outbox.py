@@ -6,8 +6,7 @@ from uuid import UUID
 
 import orjson
 
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 class Batches(NamedTuple):

@@ -7,13 +7,17 @@ from uuid import UUID
 
 import orjson
 
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.gate.policy import Policy
+from tallygate_worker.ledger.database import Ledger, query
 
 
-class StoredPipeline(NamedTuple):
+class Pipeline(NamedTuple):
+    """All that shapes a decision. `version` is the hash of `contents`."""
+
+    policy: Policy | None
     version: str
     contents: str
+    """JSON, from which any call can be shown and any verdict derived again."""
 
 
 class Run(NamedTuple):
@@ -40,7 +44,7 @@ class Pause:
 
 
 @query
-async def register_pipelines(ledger: Ledger, *, pipelines: list[StoredPipeline]) -> None: ...
+async def register_pipelines(ledger: Ledger, *, pipelines: list[Pipeline]) -> None: ...
 @query
 async def pipeline_contents(ledger: Ledger, *, version: str) -> str | None: ...
 @query

@@ -4,9 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from tallygate.requests import Request
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 LEASE_S = 10
 _COUNTED_EXACTLY = 20_000
@@ -28,8 +26,9 @@ class Leased(NamedTuple):
 
 class Wait(NamedTuple):
     request_id: str
+    policy: str
     delay_s: float
-    cause: str
+    cause: str | None
 
 
 class Waiting(NamedTuple):
@@ -62,8 +61,6 @@ async def renew(
 ) -> None: ...
 @query
 async def postpone(ledger: Ledger, *, worker: UUID, waits: list[Wait]) -> None: ...
-@query
-async def park(ledger: Ledger, *, worker: UUID, requests: list[Request]) -> None: ...
 @query
 async def unpark(ledger: Ledger, *, policy: str) -> int: ...
 @query

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.database import Ledger, query
 from tallygate_worker.ledger.outbox import Marker
-from tallygate_worker.ledger.queries import query
 
 
 class PublishedEvent(NamedTuple):

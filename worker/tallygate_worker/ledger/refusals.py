@@ -4,8 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tallygate_worker.ledger.actions import Actor
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 class RecordPlace(NamedTuple):

@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from tallygate_worker.ledger.actions import Action
-from tallygate_worker.ledger.database import Ledger
+from tallygate_worker.ledger.database import Ledger, query
 from tallygate_worker.ledger.holds import StoredHold
-from tallygate_worker.ledger.queries import query
 
 State = Literal["pending", "held", "accepted", "rejected"]
 

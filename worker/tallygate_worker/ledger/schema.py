@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import tallygate_sql
 from tallygate_worker.errors import NotReady
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 class _Server(NamedTuple):
@@ -16,13 +15,7 @@ class _Server(NamedTuple):
 
 
 @query
-async def lock_migrations(ledger: Ledger) -> None: ...
-@query
-async def schema_exists(ledger: Ledger) -> bool: ...
-@query
-async def create_schema(ledger: Ledger) -> None: ...
-@query
-async def create_migrations(ledger: Ledger) -> None: ...
+async def begin_migrating(ledger: Ledger) -> None: ...
 @query
 async def is_migrated(ledger: Ledger) -> bool: ...
 @query
@@ -43,11 +36,7 @@ def _refuse_a_newer_ledger(ledger: Ledger, applied: list[int]) -> None:
 async def migrate(ledger: Ledger) -> list[int]:
     """Apply the missing migrations in one transaction. Gives their numbers."""
     async with ledger.transaction() as together, together.lend() as connection:
-        await lock_migrations(together)
-        # `if not exists` would still need the right to create schemas.
-        if not await schema_exists(together):
-            await create_schema(together)
-        await create_migrations(together)
+        await begin_migrating(together)
         applied = await applied_migrations(together)
         _refuse_a_newer_ledger(ledger, applied)
         scripts = tallygate_sql.migrations(ledger.schema)

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 from uuid import UUID
 
-from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.queries import query
+from tallygate_worker.ledger.database import Ledger, query
 
 
 class News(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Self, get_args
+from typing import get_args
 
 import httpx
 
 from tallygate_worker.config.models import Model
 from tallygate_worker.gate.claims import SCHEMA
 from tallygate_worker.models.prompt import Prompt
-from tallygate_worker.models.providers import adapter_for
+from tallygate_worker.models.providers import ADAPTERS
 from tallygate_worker.models.providers.wire import Completion, Ending, Failure, FailureKind
 from tallygate_worker.models.transport import MAX_REPLY_BYTES, Transport, Unanswered, Whole
 from tallygate_worker.telemetry import metrics, tracing
@@ -46,7 +46,7 @@ class Caller(AbstractAsyncContextManager["Caller"]):
         self._model = model
         self._secrets = model.secrets()
         system, examples = prompt.opening(model.output)
-        self.adapter = adapter_for(
+        self.adapter = ADAPTERS[model.api](
             model,
             api_key=model.api_key(),
             system=system,
@@ -70,9 +70,6 @@ class Caller(AbstractAsyncContextManager["Caller"]):
         self._seconds = metrics.CALL_SECONDS.labels(model.name)
         self._tokens = [metrics.TOKENS.labels(model.name, k) for k in ("input", "cached", "output")]
         self._cost = metrics.COST.labels(model.name)
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._transport.aclose()

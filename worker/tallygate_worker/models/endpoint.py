@@ -6,11 +6,12 @@ from itertools import count
 
 import anyio
 
+from tallygate_worker.allowance import Allowance
 from tallygate_worker.config.models import Model
 from tallygate_worker.models.calls import Call, Caller
 from tallygate_worker.models.prompt import Prompt
 from tallygate_worker.models.providers.wire import Completion, Failure, Turn
-from tallygate_worker.models.throttle import LONGEST_STOP_S, Pace, Slots
+from tallygate_worker.models.throttle import LONGEST_STOP_S, Pace
 from tallygate_worker.outages import LONGEST_RETRY_AFTER_S, Breaker, Postponed, backoff
 from tallygate_worker.telemetry import metrics
 
@@ -32,7 +33,7 @@ class Endpoint:
         self.pace = Pace(model.max_concurrency, model.requests_per_minute)
         self._breaker = breaker
         self._patience_s = patience_s
-        self._slots = Slots(self.pace)
+        self._slots = Allowance(lambda: self.pace.concurrency)
         self._failures_in_a_row = 0
         self._recoveries = 0
         metrics.CONCURRENCY.labels(model.name).set_function(lambda: int(self.pace.concurrency))
@@ -99,10 +100,10 @@ class Endpoint:
             if self._breaker.paused and not canary:
                 await self._breaker.until_resumed()
             if not self._slots.take():
-                await self._slots.wait_for_one(first=canary)
+                await self._slots.wait_for(first=canary)
             try:
                 if self._breaker.paused and not canary:
-                    continue
+                    continue  # Without booking a departure.
                 sent_at = time.monotonic()
                 if (departure := self.pace.book(sent_at, first=canary)) > sent_at:
                     sent_at = await self._wait_until(departure, first=canary)
@@ -134,7 +135,7 @@ class Endpoint:
                 call_id,
                 sent_at=sent_at,
                 now=time.monotonic(),
-                active=self._slots.active,
+                active=self._slots.taken,
                 retry_after_s=result.retry_after_s,
             )
             if slowed and (result.retry_after_s or 0) > LONGEST_STOP_S:

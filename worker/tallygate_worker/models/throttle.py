@@ -1,8 +1,7 @@
 """How many calls an endpoint gets at once, and how soon."""
 
-import asyncio
 import random
-from collections import Counter, deque
+from collections import Counter
 
 from tallygate_worker.outages import backoff
 
@@ -79,35 +78,3 @@ class Pace:
             wait_s = backoff(max(1, self._cuts_in_a_row), first_s=0.1, longest_s=LONGEST_STOP_S)
         self.resume_at = max(self.resume_at, now + wait_s)
         return True
-
-
-class Slots:
-    """A semaphore whose size follows a `Pace`, and whose queue a canary may jump."""
-
-    def __init__(self, pace: Pace) -> None:
-        self.active = 0
-        self._pace = pace
-        self._queue: deque[asyncio.Future[None]] = deque()
-
-    def take(self) -> bool:
-        """Whether one was free."""
-        free = not self._queue and self.active + 1 <= self._pace.concurrency
-        self.active += free
-        return free
-
-    async def wait_for_one(self, *, first: bool) -> None:
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        (self._queue.appendleft if first else self._queue.append)(turn)
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():
-                self.release()
-            raise
-
-    def release(self) -> None:
-        self.active -= 1
-        while self._queue and self.active + 1 <= self._pace.concurrency:
-            if not (turn := self._queue.popleft()).done():
-                self.active += 1
-                turn.set_result(None)

@@ -15,7 +15,10 @@ from tallygate_worker.models.providers.wire import Completion, Failure, Turn
 
 
 class Chat(ABC):
-    """An adapter. A subclass says how its API spells a request and a completion."""
+    """An adapter. A subclass says how its API spells a request and a completion.
+
+    Build it once: it serialises all that calls have in common.
+    """
 
     turns_key: ClassVar[str] = "messages"
     own_headers: ClassVar[dict[str, str]] = {}
@@ -23,11 +26,12 @@ class Chat(ABC):
     def __init__(
         self,
         model: Model,
+        *,
         api_key: str | None,
         system: str,
         schema: dict[str, Any],
-        examples: Sequence[Turn],
-        grammar: str,
+        examples: Sequence[Turn] = (),
+        grammar: str = "",
     ) -> None:
         self.model = model
         self.grammar = grammar
