@@ -15,7 +15,7 @@ from tallygate_ops.operators.acting import NotDone, Signature
 from tallygate_ops.operators.overview import load_overview
 from tallygate_ops.operators.queue import stream_holds
 from tallygate_worker.gate.approval import Choice
-from tallygate_worker.ledger.refusals import RecordPlace
+from tallygate_worker.ledger.refusals import RecordPlace, count_refusals
 from tallygate_worker.ledger.search import Filter
 from tallygate_worker.models.throttle import Pace
 
@@ -343,7 +343,7 @@ def test_a_refused_record_is_listed_until_it_is_dismissed(deployment, desk):
         )
     assert desk.run(lambda ledger: refusals.dismiss(ledger, [RecordPlace(*place)], ANN)) == 1
 
-    assert desk.run(refusals.count_refusals) == 0
+    assert desk.run(count_refusals) == 0
 
 
 def tables_with(deployment, text):

@@ -22,18 +22,10 @@ from tallygate_worker.kafka.batches import SMALL_BYTES, kept_bytes, read_small, 
 _POLL_BYTES = 2 * SMALL_BYTES
 # The stream holds the event loop for a slice, and then leaves it to all other work for a rest.
 _SLICE_S = 0.001
-_REST_S = 0.001
-_TURN_S = 0.5
-# Its records are handed over in portions: small, since later records wait for them, and not more
-# often than need be, since each takes a statement and then a turn of the publisher.
+_REST_S = 0.005
+# Its records are handed over in portions, since each takes a statement and a Kafka transaction.
 _PORTION_BYTES = SMALL_BYTES // 2
 _PORTION_RECORDS = 500
-_PORTION_S = 3
-# For a while after any small batch it gives way: it rests longer, and its portions are paced.
-_GIVE_WAY_FOR_S = 1
-_LONG_REST_S = 0.005
-_BYTES_A_SECOND = 8_000_000
-_RECORDS_A_SECOND = 2000
 
 
 class Reader:
@@ -48,7 +40,6 @@ class Reader:
         self._stream: Iterator[ConsumerRecord | None] | None = None
         self._portion: list[ConsumerRecord] = []
         self._portion_bytes = 0
-        self._small_at = self._sliced_at = self._portion_at = self._rest_until = 0.0
 
     def holds(self, partition: TopicPartition) -> bool:
         return partition in self._packed
@@ -69,19 +60,11 @@ class Reader:
         `enough` records or `_POLL_BYTES`, and may give none while it is busy with a large one.
         """
         await self._fetch(timeout_ms)
-        if not self._large:
-            self._sliced_at = self._portion_at = time.monotonic()  # A stream may start now.
         records = self._read_small(enough)
-        # Small batches cut the stream's turn short, but it is owed a quarter of its wait.
-        started = time.monotonic()
-        owed_until = started + min((started - self._sliced_at) / 4, _TURN_S)
-        while self._large and time.monotonic() < (owed_until if records else started + _TURN_S):
-            if time.monotonic() >= self._rest_until and (portion := self._slice()):
-                return records + portion
+        if self._large and self._fill_portion():
+            records += self._take_portion()
+        if self._large and not records:
             await anyio.sleep(_REST_S)
-            if not records:
-                await self._fetch(0)
-                records = self._read_small(enough)
         return records
 
     async def _fetch(self, timeout_ms: int) -> None:
@@ -103,7 +86,6 @@ class Reader:
             if small := read_small(partition, self._packed[partition][0]):
                 records += small[0]
                 size += small[1]
-                self._small_at = time.monotonic()
                 self._finish_batch(partition)
             else:
                 size += SMALL_BYTES  # That much may have been unpacked to find out.
@@ -112,20 +94,9 @@ class Reader:
                 self.consumer.pause(*self._assigned(partition))
         return records
 
-    def _slice(self) -> list[ConsumerRecord]:
-        """Move the stream on. Gives a portion if one is ready."""
-        self._sliced_at = time.monotonic()
-        ready = self._fill_portion() or self._sliced_at - self._portion_at > _PORTION_S
-        rest_s = _LONG_REST_S
-        if ready:
-            rest_s += self._portion_bytes / _BYTES_A_SECOND + len(self._portion) / _RECORDS_A_SECOND
-        if self._sliced_at - self._small_at < _GIVE_WAY_FOR_S:
-            self._rest_until = time.monotonic() + rest_s
-        return self._take_portion() if ready else []
-
     def _fill_portion(self) -> bool:
         """For one slice. Gives whether the portion is full, or is the last of its batch."""
-        partition = self._large[0]
+        partition, until = self._large[0], time.monotonic() + _SLICE_S
         self._stream = self._stream or stream(partition, self._packed[partition][0])
         for record in self._stream:
             if record:
@@ -133,7 +104,7 @@ class Reader:
                 self._portion_bytes += kept_bytes(record)
                 if len(self._portion) >= _PORTION_RECORDS or self._portion_bytes >= _PORTION_BYTES:
                     return True
-            if time.monotonic() - self._sliced_at > _SLICE_S:
+            if time.monotonic() > until:
                 return False
         self._stream = None
         self.consumer.resume(*self._assigned(self._large.popleft()))
@@ -141,8 +112,7 @@ class Reader:
         return True
 
     def _take_portion(self) -> list[ConsumerRecord]:
-        portion = self._portion
-        self._portion, self._portion_bytes, self._portion_at = [], 0, time.monotonic()
+        portion, self._portion, self._portion_bytes = self._portion, [], 0
         return portion
 
     def _finish_batch(self, partition: TopicPartition) -> None:
