@@ -42,12 +42,11 @@ class Connector:
         if not self.pooled:
             connection = await self._connect(statement_cache_size=100)
             try:
-                direct = await self._set_up(connection)
+                if await self._set_up(connection):
+                    return connection
             except BaseException:
                 connection.terminate()
                 raise
-            if direct:
-                return connection
             connection.terminate()
             self.pooled = True
         # Behind a pooler, a named statement could be another client's, so none is kept.

@@ -187,15 +187,12 @@ class Watcher:
                 await self._has_waiters.wait()
             elif self._caught_up and any(map(self._is_overdue, self._waits)):
                 self._awaited.update(*(wait.receipts for wait in self._waits))
-                await self._search()
-
-    async def _search(self) -> None:
-        receipts = [r for r in self._awaited if not r.trail.searched and r.outcome is None]
-        self._searching = True
-        try:
-            await Search(self._kafka, receipts, self._awaited.__contains__).run()
-        finally:
-            self._searching = False
+                receipts = [r for r in self._awaited if not r.trail.searched and r.outcome is None]
+                self._searching = True
+                try:
+                    await Search(self._kafka, receipts, self._awaited.__contains__).run()
+                finally:
+                    self._searching = False
 
     async def _no_outcome(self, wait: _Wait) -> NoOutcome:
         receipt = wait.receipts[0]

@@ -26,10 +26,7 @@ class Search:
     """One pass over the past. It notes on each receipt's trail what it finds."""
 
     def __init__(
-        self,
-        kafka: Kafka,
-        receipts: Collection[Receipt],
-        is_awaited: Callable[[Receipt], bool],
+        self, kafka: Kafka, receipts: Collection[Receipt], is_awaited: Callable[[Receipt], bool]
     ) -> None:
         self._kafka = kafka
         self._receipts = receipts

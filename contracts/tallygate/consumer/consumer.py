@@ -62,14 +62,8 @@ async def consume(
             "most a day"
         )
     effects = Effects(handler, name, dsn, schema, attempts, timeout_s, events_per_transaction)
-    await _Consumer(
-        kafka or kafka_from_environment(),
-        effects,
-        frozenset(policies),
-        stop_at_end,
-        instance_id,
-        skip_unreadable,
-    ).run()
+    kafka, policies = kafka or kafka_from_environment(), frozenset(policies)
+    await _Consumer(kafka, effects, policies, stop_at_end, instance_id, skip_unreadable).run()
     return effects.handled
 
 

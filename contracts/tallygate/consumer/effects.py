@@ -4,7 +4,8 @@ import asyncio
 import logging
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import islice
@@ -65,32 +66,32 @@ class Effects:
             self._connection.terminate()
             self._connection = None
 
-    async def _connected(self) -> Connection:
-        if self._connection is None:
-            self._connection = await self._connector.connect()
-        return self._connection
-
-    async def fetch(self, query: str, *arguments: Any) -> list[asyncpg.Record]:
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Connection]:
+        """Any failure of Postgres in the block is raised as `PostgresDown`."""
         try:
-            connection = await self._connected()
-            # Outside a transaction, a pooler may prepare on one server and execute on another.
-            async with connection.transaction():
-                return await connection.fetch(self._sql[query], *arguments)
+            self._connection = self._connection or await self._connector.connect()
+            yield self._connection
         except FAILURES as error:
             raise PostgresDown from error
 
+    async def fetch(self, query: str, *arguments: Any) -> list[asyncpg.Record]:
+        # Outside a transaction, a pooler may prepare on one server and execute on another.
+        async with self._connected() as connection, connection.transaction():
+            return await connection.fetch(self._sql[query], *arguments)
+
     async def create_tables(self) -> None:
         """Only if they are missing, so that a role that cannot create tables can still consume."""
-        if not (await self.fetch("consumer_tables_exist"))[0][0]:
+        if (await self.fetch("consumer_tables_exist"))[0][0]:
+            return
+        async with self._connected() as connection:
             try:
-                await (await self._connected()).execute(self._sql["create_consumer_tables"])
+                await connection.execute(self._sql["create_consumer_tables"])
             except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidSchemaNameError) as error:
                 raise Unavailable(
                     f"Postgres would not create tallygate_handled and tallygate_offsets: {error}. "
                     "Pass a `schema` that this role can create tables in, or create them yourself."
                 ) from None
-            except FAILURES as error:
-                raise PostgresDown from error
 
     async def apply(self, deliveries: Sequence[Delivery], should_stop: Callable[[], bool]) -> bool:
         """Handle each that has not been, in order. False if `should_stop` cut that short."""
@@ -116,8 +117,7 @@ class Effects:
         """Takes from `waiting` only what has been committed."""
         sql = self._sql
         idle_ms = str(int(2000 * self.timeout_s))
-        try:
-            connection = await self._connected()
+        async with self._connected() as connection:
             # Started through asyncpg, so that a handler's own `transaction()` becomes a savepoint.
             transaction = connection.transaction()
             await transaction.start()
@@ -132,8 +132,6 @@ class Effects:
                 for _ in batch:
                     waiting.popleft()
             await transaction.rollback()
-        except FAILURES as error:
-            raise PostgresDown from error
 
     async def _handle(self, connection: Connection, batch: list[Delivery]) -> None:
         try:
