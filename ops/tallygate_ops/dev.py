@@ -12,10 +12,10 @@ from tomlkit.items import AoT
 
 from tallygate_ops import set_up
 from tallygate_ops.cli.shell import STOPPED_DEV_CONFIG
-from tallygate_ops.stack import Stack, local_stack, planned_downloads
+from tallygate_ops.stack.assembly import Stack, local_stack, planned_downloads
 
 # In the tables that the stack writes, which it replaces at each start because ports change.
-_OURS = "set by tallygate dev"
+_STACK_MARK = "set by tallygate dev"
 _TEMPLATE = """\
 # Written by `tallygate dev`, which keeps your edits and updates the addresses at each start.
 #
@@ -34,17 +34,17 @@ def point_at(stack: Stack, settings: tomlkit.TOMLDocument) -> None:
     if stack.models:
         settings["models"] = stack.models
         for table in cast(AoT, settings["models"]):
-            table["base_url"].comment(_OURS)
+            table["base_url"].comment(_STACK_MARK)
 
 
 def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
     path = directory / "tallygate.toml"
-    resting = directory / STOPPED_DEV_CONFIG
+    stopped = directory / STOPPED_DEV_CONFIG
     if start_from and start_from.resolve() == path.resolve():
         start_from = None
-    origin = start_from or next((each for each in (path, resting) if each.exists()), None)
+    origin = start_from or next((each for each in (path, stopped) if each.exists()), None)
     settings = set_up.read_config(origin) if origin else tomlkit.parse(_TEMPLATE)
-    if all(_OURS in table.as_string() for table in settings.get("models", ())):
+    if all(_STACK_MARK in table.as_string() for table in settings.get("models", ())):
         settings.pop("models", None)
     models = models and "models" not in settings
 
@@ -53,7 +53,7 @@ def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
     with suppress(KeyboardInterrupt), local_stack(directory, models=models) as stack:
         point_at(stack, settings)
         set_up.write_config(path, settings)
-        resting.unlink(missing_ok=True)
+        stopped.unlink(missing_ok=True)
         try:
             click.echo(f"Kafka     {stack.kafka.bootstrap_servers}")
             click.echo(f"Postgres  127.0.0.1:{stack.postgres.port}")
@@ -70,5 +70,5 @@ def run_dev(directory: Path, *, models: bool, start_from: Path | None) -> None:
                 signal.pause()
         finally:
             with suppress(FileNotFoundError):
-                path.replace(resting)
-                click.echo(f"Until the next start, the configuration is kept as {resting}.")
+                path.replace(stopped)
+                click.echo(f"Until the next start, the configuration is kept as {stopped}.")

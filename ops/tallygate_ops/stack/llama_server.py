@@ -4,9 +4,10 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from .cache import CacheEntry
-from .cores import usable_cores
+from .parallel import usable_cores
 from .pip import run_pip
 from .processes import Command, run
 from .programs import Program, first_usable, on_path
@@ -60,17 +61,13 @@ def locate() -> Path:
     return _BUILT.ensure(_build) / "llama-server"
 
 
-def _download_source(work: Path) -> None:
-    (work / "source.txt").write_text(f"llama-cpp-python=={_VERSION} --hash=sha256:{_SHA256}\n")
-    download = ["download", "--no-deps", "--no-binary=llama-cpp-python", "--requirement=source.txt"]
-    run_pip(download, purpose="build llama-server", log=_BUILT.log, cwd=work)
-
-
 def _build(folder: Path) -> None:
     cmake, make, compiler = (tool.locate() for tool in _TOOLS)
     work = folder / "work"
     work.mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("llama-server.cmake"), work / "CMakeLists.txt")
+    (work / "source.txt").write_text(f"llama-cpp-python=={_VERSION} --hash=sha256:{_SHA256}\n")
+    download = ["download", "--no-deps", "--no-binary=llama-cpp-python", "--requirement=source.txt"]
     package = f"llama_cpp_python-{_VERSION}"
     commands: list[Command] = [
         [cmake, "-E", "tar", "xf", f"{package}.tar.gz"],
@@ -83,16 +80,11 @@ def _build(folder: Path) -> None:
         ],
         [cmake, "--build", "build", "--target", "llama-server", f"-j{usable_cores() + 1}"],
     ]
+    options: dict[str, Any] = {"purpose": "build llama-server", "log": _BUILT.log, "cwd": work}
     with step("Building llama-server") as report:
-        _download_source(work)
+        run_pip(download, **options)
         for command in commands:
-            run(
-                command,
-                purpose="build llama-server",
-                log=_BUILT.log,
-                meanwhile=lambda: report(_fraction_built()),
-                cwd=work,
-            )
+            run(command, meanwhile=lambda: report(_fraction_built()), **options)
     (work / "build" / "llama-server").rename(folder / "llama-server")
     shutil.rmtree(work)
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from . import llama_server, weights
-from .cores import usable_cores
 from .directories import occupy
-from .parallel import in_parallel
+from .parallel import in_parallel, usable_cores
 from .ports import LOOPBACK, free_port
 from .priming import OUTPUT, prime, primed_state
 from .processes import Command, Server, environment_without

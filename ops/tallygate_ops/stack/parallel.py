@@ -4,15 +4,21 @@ A thread cannot be cancelled from outside. So the stack does all long work in ch
 its threads only ever wait in `pause`, which is where a job learns that it has been given up.
 """
 
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 T = TypeVar("T")
 
+_CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _POLL_INTERVAL_S = 0.05
 _given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
 
@@ -45,3 +51,15 @@ def in_parallel(*jobs: Callable[[], T]) -> list[T]:
         if isinstance(failure := future.exception(), Exception):
             raise failure
     return [future.result() for future in futures]
+
+
+def usable_cores() -> int:
+    """The physical cores that jobs can keep busy, within CPU affinity and a container's quota."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if sys.platform == "linux":
+        limits.append(len(os.sched_getaffinity(0)))
+    if _CONTAINER_QUOTA.exists():
+        quota, period = _CONTAINER_QUOTA.read_text().split()
+        if quota != "max":
+            limits.append(int(quota) // int(period))
+    return max(1, min(limits))

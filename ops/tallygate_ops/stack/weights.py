@@ -57,39 +57,27 @@ class Weights:
 
     def _prepare(self, folder: Path) -> None:
         checkpoint, output = folder / "checkpoint", folder / "model.gguf"
+        draft = output.with_suffix(".partial")
         if not output.exists():
-            self._download(checkpoint)
-            self._quantise(checkpoint, output)
+            # The client keeps the files that it finished, but never returns to one that it did not.
+            for abandoned in checkpoint.rglob("*.incomplete"):
+                abandoned.unlink()
+            self._run_python(
+                ["-c", _DOWNLOAD, self.repository, self.revision, checkpoint],
+                f"Downloading {self.name} ({self.download_gb} GB)",
+                lambda: _gigabytes(*checkpoint.rglob("*")) / self.download_gb,
+            )
+            self._run_python(
+                [Path(__file__).with_name("write_gguf.py"), checkpoint, draft, self.pre_tokenizer],
+                f"Quantising {self.name}",
+                lambda: _gigabytes(draft) / self.kept_gb,
+            )
+            draft.rename(output)
         if checkpoint.exists():
             shutil.rmtree(checkpoint)
 
-    def _download(self, checkpoint: Path) -> None:
-        # The client keeps the files that it finished, but never returns to one that it did not.
-        for abandoned in checkpoint.rglob("*.incomplete"):
-            abandoned.unlink()
-        self._run_python(
-            ["-c", _DOWNLOAD, self.repository, self.revision, checkpoint],
-            f"Downloading {self.name} ({self.download_gb} GB)",
-            lambda: _gigabytes(*checkpoint.rglob("*")) / self.download_gb,
-        )
-
-    def _quantise(self, checkpoint: Path, output: Path) -> None:
-        draft = output.with_suffix(".partial")
-        self._run_python(
-            [Path(__file__).with_name("write_gguf.py"), checkpoint, draft, self.pre_tokenizer],
-            f"Quantising {self.name}",
-            lambda: _gigabytes(draft) / self.kept_gb,
-        )
-        draft.rename(output)
-
-    def _run_python(
-        self, arguments: Command, title: str, fraction_done: Callable[[], float]
-    ) -> None:
-        environment = {
-            **os.environ,
-            "PYTHONPATH": str(_TOOLS.path),
-            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        }
+    def _run_python(self, arguments: Command, title: str, fraction: Callable[[], float]) -> None:
+        variables = {"PYTHONPATH": str(_TOOLS.path), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
         # -S and -P keep this environment's packages, and the script's neighbours, out of the way.
         command = [sys.executable, "-S", "-P", *arguments]
         with step(title) as report:
@@ -97,8 +85,8 @@ class Weights:
                 command,
                 purpose=f"get {self.repository}",
                 log=self.entry.log,
-                meanwhile=lambda: report(fraction_done()),
-                env=environment,
+                meanwhile=lambda: report(fraction()),
+                env=os.environ | variables,
             )
 
 
