@@ -36,7 +36,9 @@ omit = ["temperature"]         # reasoning models refuse it; remove this line fo
 # Cache the system prompt and not the customer's text. Models before GPT-5.6 lack this key.
 sampling = { prompt_cache_options = { mode = "explicit" } }
 """
-_THINKS = 'output = "grammar"             # a small model must work a sum out before its JSON\n'
+_GRAMMAR_OUTPUT = (
+    'output = "grammar"             # a small model must work a sum out before its JSON\n'
+)
 _SMOLLM = "sampling.chat_template_kwargs.enable_thinking = true\n"
 _SMALL_MACHINE = """\
 max_concurrency = 1            # raise to the number of requests that the server runs at once
@@ -46,6 +48,9 @@ max_tokens = 1024
 _AZURE = "https://YOUR-RESOURCE.openai.azure.com/openai/v1"
 _GEMINI = "https://generativelanguage.googleapis.com/v1beta"
 _OLLAMA = "http://127.0.0.1:11434"
+# These servers run one model each, so a pair needs two.
+_VLLM = "http://127.0.0.1:8000/v1", "http://127.0.0.1:8001/v1"
+_LLAMACPP = "http://127.0.0.1:8081/v1", "http://127.0.0.1:8082/v1"
 
 PRESETS = {
     "openai": Preset(
@@ -86,18 +91,8 @@ PRESETS = {
         "vLLM. model is the name that was given to `vllm serve`.",
         "openai",
         (
-            Example(
-                "granite",
-                "ibm-granite",
-                "ibm-granite/granite-3.3-8b-instruct",
-                "http://127.0.0.1:8000/v1",
-            ),
-            Example(
-                "llama",
-                "meta-llama",
-                "meta-llama/Llama-3.1-8B-Instruct",
-                "http://127.0.0.1:8001/v1",
-            ),
+            Example("granite", "ibm-granite", "ibm-granite/granite-3.3-8b-instruct", _VLLM[0]),
+            Example("llama", "meta-llama", "meta-llama/Llama-3.1-8B-Instruct", _VLLM[1]),
         ),
         "max_concurrency = 64\nmax_tokens = 1024\n",
     ),
@@ -105,14 +100,10 @@ PRESETS = {
         "llama.cpp. A llama-server with one model ignores model, so check what this port serves.",
         "openai",
         (
-            Example(
-                "granite", "ibm-granite", "granite-3.3-2b-instruct", "http://127.0.0.1:8081/v1"
-            ),
-            Example(
-                "smollm", "huggingface-smollm", "SmolLM3-3B", "http://127.0.0.1:8082/v1", _SMOLLM
-            ),
+            Example("granite", "ibm-granite", "granite-3.3-2b-instruct", _LLAMACPP[0]),
+            Example("smollm", "huggingface-smollm", "SmolLM3-3B", _LLAMACPP[1], _SMOLLM),
         ),
-        _SMALL_MACHINE + _THINKS,
+        _SMALL_MACHINE + _GRAMMAR_OUTPUT,
     ),
 }
 
