@@ -18,6 +18,9 @@ class Entry(NamedTuple):
     number: int | None = None
     """Its place in an array, where many can share a line."""
 
+    def place(self, noun: str) -> str:
+        return f"line {self.line}" + (f" ({noun} {self.number})" if self.number else "")
+
 
 class NotJson(ValueError):
     """The file cannot be split beyond this point."""

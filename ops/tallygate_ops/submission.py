@@ -10,7 +10,7 @@ from typing import IO, BinaryIO
 
 from tallygate import Client, Event, InvalidRequest, NoOutcome
 from tallygate.client.sending import CheckedRequest, check
-from tallygate_ops.request_files import Entry, NotJson, entries
+from tallygate_ops.request_files import NotJson, entries
 from tallygate_worker.errors import Stopped
 
 _MOST_FAULTS = 20
@@ -44,12 +44,6 @@ class Checked:
         yield list(map(CheckedRequest._make, self._chunk))
 
 
-def _fault(entry: Entry, error: InvalidRequest) -> str:
-    place = f"line {entry.line}" + (f" (request {entry.number})" if entry.number else "")
-    # The reader counts lines within the record, which here is one line of the file.
-    return f"{place}: {error}".replace(": line 1, column", ": column")
-
-
 @contextmanager
 def checked(file: BinaryIO, name: str, advance: Callable[[int], None]) -> Iterator[Checked]:
     """Raises `Stopped` with the faults by line."""
@@ -64,7 +58,9 @@ def checked(file: BinaryIO, name: str, advance: Callable[[int], None]) -> Iterat
                     requests.add(check(entry.text.encode()))
                 except InvalidRequest as error:
                     if (bad := bad + 1) <= _MOST_FAULTS:
-                        faults.append(_fault(entry, error))
+                        # The reader counts lines within the record, not within the file.
+                        cause = f"{entry.place('request')}: {error}"
+                        faults.append(cause.replace(": line 1, column", ": column"))
         except NotJson as error:
             faults.append(str(error))
         except UnicodeDecodeError:

@@ -17,11 +17,10 @@ from tallygate_worker.telemetry.health import Health
 
 _SILENCE_S = 60
 
-Asking = tuple[str, int]
-"""A task and its round."""
+TaskAndRound = tuple[str, int]
 
 
-def unanswered(recording: Recording, model: str, tasks: Sequence[str]) -> list[Asking]:
+def unanswered(recording: Recording, model: str, tasks: Sequence[str]) -> list[TaskAndRound]:
     """Cases that show the models the same task share a reply, as they would share the cache."""
     return [
         (task, round)
@@ -50,10 +49,9 @@ class _Outages(Health):
 
 async def ask(
     models: Sequence[Model],
-    wanted: Sequence[Sequence[Asking]],
+    wanted: Sequence[Sequence[TaskAndRound]],
     recording: Recording,
     file: IO[bytes],
-    *,
     patience_s: float,
     say: Callable[[str], None],
     advance: Callable[[], None],
@@ -62,7 +60,7 @@ async def ask(
     outages = _Outages(say)
     answered: Counter[str] = Counter()
 
-    async def work_through(asker: Asker, queue: Iterator[Asking]) -> None:
+    async def work_through(asker: Asker, queue: Iterator[TaskAndRound]) -> None:
         for task, round in queue:
             request_id = f"eval {recording.setup.started_at} {digest(task)} {round}"
             calls: list[Call] = []
@@ -88,17 +86,17 @@ async def ask(
             if answered[model.name] == before:
                 say(f"No answer from {model.name} lately. Its timeout_s is {model.timeout_s:g}.")
 
-    async def ask_one(asker: Asker, model: Model, askings: Sequence[Asking]) -> None:
-        queue = iter(askings)
+    async def ask_one(asker: Asker, model: Model, todo: Sequence[TaskAndRound]) -> None:
+        queue = iter(todo)
         async with asker.endpoint.caller, anyio.create_task_group() as serving:
             serving.start_soon(asker.breaker.serve)
             serving.start_soon(report_silence, model)
             async with anyio.create_task_group() as callers:
-                for _ in range(min(model.max_concurrency, len(askings))):
+                for _ in range(min(model.max_concurrency, len(todo))):
                     callers.start_soon(work_through, asker, queue)
             serving.cancel_scope.cancel()
 
     async with anyio.create_task_group() as both:
-        for model, askings in zip(models, wanted, strict=True):
+        for model, todo in zip(models, wanted, strict=True):
             asker = Asker(model, recording.setup.prompt, outages, patience_s=patience_s)
-            both.start_soon(ask_one, asker, model, askings)
+            both.start_soon(ask_one, asker, model, todo)

@@ -107,28 +107,22 @@ def _check_answer(answer: KnownAnswer, request: Request, document: Document) -> 
 def _case(fields: Any) -> Case:
     if not isinstance(fields, dict):
         raise ValueError("a case must be a JSON object")
-    written = _Written.model_validate({k: v for k, v in fields.items() if k not in ASKED})
-    if written.policy and written.instructions:
+    given = _Written.model_validate({k: v for k, v in fields.items() if k not in ASKED})
+    if given.policy and given.instructions:
         raise ValueError("instructions: is only for a case without a policy")
     request = Request.model_validate(
         {key: value for key, value in fields.items() if key in ASKED}
-        | {"request_id": written.case_id, "document_id": written.case_id}
-        | {"policy": written.policy or "eval"}
+        | {"request_id": given.case_id, "document_id": given.case_id}
+        | {"policy": given.policy or "eval"}
     )
-    document = check_document([(r.row_id, r.description, r.amount, r.unit) for r in written.rows])
+    document = check_document([(r.row_id, r.description, r.amount, r.unit) for r in given.rows])
     if document.fault or not document.rows:
         cause = document.fault.detail.rpartition(". ")[0] if document.fault else "is empty"
         raise ValueError(f"rows: {cause}")
-    if written.answer:
-        _check_answer(written.answer, request, document)
+    if given.answer:
+        _check_answer(given.answer, request, document)
     return Case(
-        written.case_id,
-        request,
-        document,
-        written.answer,
-        written.policy,
-        written.instructions,
-        written.kind,
+        given.case_id, request, document, given.answer, given.policy, given.instructions, given.kind
     )
 
 
@@ -137,8 +131,7 @@ def _read_file(path: Path) -> Iterator[tuple[str, Case | str]]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             for entry in entries(file):
-                place = f"{path}, line {entry.line}"
-                place += f" (case {entry.number})" if entry.number else ""
+                place = f"{path}, {entry.place('case')}"
                 try:
                     fields = exact_json.loads(entry.text)
                     exact_json.dumps(fields)

@@ -30,18 +30,14 @@ class Judged:
             return "held"
         return "right" if self.trial.case.is_right(amount) else "wrong"
 
-    def branch(self) -> Decimal | str:
+    def amount_or_reason(self) -> Decimal | str:
         verdict = self.verdict
         return Decimal(verdict.value) if isinstance(verdict, Accept) else verdict.reason
 
 
 def layer_names(models: Sequence[str]) -> list[str]:
-    return [
-        *(f"{model} alone" for model in models),
-        *(f"{model} with recompute" for model in models),
-        "agreement alone",
-        "full gate",
-    ]
+    by_model = [f"{model} {how}" for how in ("alone", "with recompute") for model in models]
+    return [*by_model, "agreement alone", "full gate"]
 
 
 def _amount(verdict: Verdict) -> str | None:
@@ -71,14 +67,6 @@ def judge(trial: Trial, answers: Sequence[Answer]) -> Judged:
     bare = request.model_copy(update={"limit": None, "expected": None})
     no_rules = open_policy(request, min_confidence="low")
     recomputed = [decide(bare, no_rules, Evidence(document, [each, each])) for each in answers]
-    return Judged(
-        trial,
-        [read_answer(request, document.rows, answer) for answer in answers],
-        verdict,
-        [
-            *map(_claimed, answers),
-            *map(_amount, recomputed),
-            _agreed(answers, document.rows),
-            _amount(verdict),
-        ],
-    )
+    alone = [*map(_claimed, answers), *map(_amount, recomputed), _agreed(answers, document.rows)]
+    readings = [read_answer(request, document.rows, answer) for answer in answers]
+    return Judged(trial, readings, verdict, [*alone, _amount(verdict)])

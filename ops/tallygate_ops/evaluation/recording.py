@@ -43,15 +43,10 @@ class Setup(BaseModel):
     def of(
         cls, models: Sequence[Model], prompt: Prompt, tasks: Sequence[str], repeat: int = 1
     ) -> Self:
-        first, second = (
-            exact_json.loads(
-                exact_json.dumps(model.identity() | model.model_dump(include={"prices"})).decode()
-            )
-            for model in models
-        )
+        settings = [model.identity() | model.model_dump(include={"prices"}) for model in models]
         return cls(
             started_at=datetime.now(UTC).replace(microsecond=0),
-            models=(first, second),
+            models=exact_json.loads(exact_json.dumps(settings).decode()),  # As they are read back.
             prompt=prompt,
             repeat=repeat,
             tasks=digest("".join(sorted(map(digest, set(tasks))))),

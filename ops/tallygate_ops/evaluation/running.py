@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -11,16 +10,20 @@ import uvloop
 from tallygate_ops.evaluation import runs
 from tallygate_ops.evaluation.asking import ask, unanswered
 from tallygate_ops.evaluation.baseline import compare
-from tallygate_ops.evaluation.page import write_page
+from tallygate_ops.evaluation.layers import Judged
 from tallygate_ops.evaluation.recording import Recording, Setup
 from tallygate_ops.evaluation.report import Report
-from tallygate_ops.evaluation.scoring import judge_all, score
+from tallygate_ops.evaluation.scoring import Rounds, judge_all, score
 from tallygate_ops.evaluation.trials import Trial
+from tallygate_ops.operators.history import marks
 from tallygate_ops.operators.printable import one_line
+from tallygate_ops.page_templates import page_templates
 from tallygate_worker.config.models import Model
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.models.prompt import Prompt
+
+_MOST_SHOWN = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +60,11 @@ class Run:
                 else f"Asking for {total:,} replies, into {folder}. If stopped, run it again."
             )
             with (folder / runs.REPLIES).open("ab") as file, progress(saved, total) as advance:
-                job = partial(ask, patience_s=patience_s, say=self.say, advance=advance)
                 try:
-                    uvloop.run(job(models, wanted, recording, file))
+                    uvloop.run(ask(models, wanted, recording, file, patience_s, self.say, advance))
                 except KeyboardInterrupt:
-                    self.say(
-                        f"{len(recording.replies):,} replies are saved. Run it again to resume."
-                    )
+                    saved = len(recording.replies)
+                    self.say(f"{saved:,} replies are saved. Run it again to resume.")
                     raise
             return self._finish(recording, folder), folder
 
@@ -96,8 +97,22 @@ class Run:
         report = score(judged, recording)
         if self.baseline:
             report.comparison = compare(self.baseline, report, self.max_drop)
-        write_page(report, judged, folder / runs.PAGE)
+        _write_page(report, judged, folder / runs.PAGE)
         draft = folder / f"{runs.REPORT}.partial"
         draft.write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
         draft.replace(folder / runs.REPORT)
         return report
+
+
+def _write_page(report: Report, cases: Sequence[Rounds], path: Path) -> None:
+    """One HTML page that needs no other file, and runs no script.
+
+    Of each case that was not always accepted rightly, it shows the worst round.
+    """
+    worst: dict[str, list[Judged]] = {"wrong": [], "held": []}
+    for rounds in cases:
+        judged = min(rounds, key=lambda each: ("wrong", "held", "right").index(each.grade()))
+        if judged.grade() != "right":
+            worst[judged.grade()].append(judged)
+    template = page_templates(__package__).get_template("report.html")
+    template.stream(worst, report=report, most=_MOST_SHOWN, marks=marks).dump(str(path), "utf-8")

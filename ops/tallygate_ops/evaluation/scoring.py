@@ -157,7 +157,7 @@ def score(cases: list[Rounds], recording: Recording) -> Report:
     every = [judged for rounds in cases for judged in rounds]
     asked = [judged for judged in every if judged.readings]
     reasons = Counter(each.verdict.reason for each in every if isinstance(each.verdict, Hold))
-    steady = sum(len({judged.branch() for judged in rounds}) == 1 for rounds in cases)
+    steady = sum(len({judged.amount_or_reason() for judged in rounds}) == 1 for rounds in cases)
     return Report(
         asked_at=setup.started_at,
         prompt=setup.prompt.version(),

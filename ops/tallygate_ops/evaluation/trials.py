@@ -39,12 +39,6 @@ def open_policy(
     )
 
 
-def _policy(case: Case, policies: Mapping[str, Policy], default: str | None) -> Policy:
-    if not (name := case.policy or default):
-        return open_policy(case.request, case.instructions)
-    return policies[name]
-
-
 def plan(
     cases: Sequence[Case], prompt: Prompt, policies: Mapping[str, Policy], default: str | None
 ) -> list[Trial]:
@@ -52,7 +46,8 @@ def plan(
         raise Stopped(f"--policy: {unknown_policy(default, policies)}.")
     trials = []
     for case in cases:
-        policy = _policy(case, policies, default)
+        name = case.policy or default
+        policy = policies[name] if name else open_policy(case.request, case.instructions)
         early = permit(case.request, policy) or screen(case.request, case.document)
         task = Task.of(policy.complete(case.request), policy.instructions, case.document.rows)
         trials.append(Trial(case, policy, None if early else prompt.render(task)))
