@@ -2,22 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 
 from tallygate.amounts import MAX_DIGITS, is_amount, is_zero
-from tallygate_ops.loading import titles
+from tallygate_ops.loading import notation, titles
 from tallygate_ops.loading.columns import Columns
 from tallygate_ops.loading.faults import BadRow, NotLoaded, quote
-from tallygate_ops.loading.notation import (
-    SIGN_WORDS,
-    Number,
-    Written,
-    is_sign_word,
-    proven_mark,
-    take_apart,
-)
+from tallygate_ops.loading.lines import Table
+from tallygate_ops.loading.notation import Number, Written, is_sign_word
 from tallygate_ops.loading.options import Options
-from tallygate_ops.loading.table import Table
 
 _USUAL = {
     mark: re.compile(
@@ -34,25 +26,28 @@ class AmountReader:
         self._columns = columns
         self._signed = options.signed
         self._minus_when = (options.minus_when or "").casefold()
-        self._plus_word = SIGN_WORDS.get(self._minus_when)
+        self._plus_word = notation.SIGN_WORDS.get(self._minus_when)
         self._is_json = table.delimiter is None
         self._indexes = [i for i in (columns.amount, columns.minus) if i is not None]
         self._currencies = [titles.name_and_currency(title)[1] for title in columns.titles]
         self._saw_the_word = False
-        self._lean: Counter[str] = Counter()  # For each sign word, negative rows less the others.
+        self._net_minus: Counter[str] = Counter()  # By sign word, negative rows less the others.
         self._mark, self._why = options.decimal_mark, "--decimal-mark says"
         # JSON numbers need no proof, and looking for one would read the whole file twice.
         numbers = all(isinstance(row[i], Number) for row in table.sample for i in self._indexes)
-        if not self._mark and not numbers and (proof := proven_mark(self._every_cell(table))):
+        if not self._mark and not numbers and (proof := self._proven_mark(table)):
             self._mark, self._why = proof[1], f"line {proof[0]} shows"
         # The usual spellings take a short cut, which gives what `_read` would in less time.
         self._is_simple = columns.minus is None and columns.sign is None
         self._usual = _USUAL[self._mark] if self._is_simple and self._mark else None
 
-    def _every_cell(self, table: Table) -> Iterator[tuple[int, str]]:
+    def _proven_mark(self, table: Table) -> tuple[int, str] | None:
+        """The first line whose amount can be read under one decimal mark only, and that mark."""
         for line, cells in table.records():
-            if isinstance(cells, list):
-                yield from ((line, cells[i]) for i in self._indexes if i < len(cells))
+            for index in self._indexes if isinstance(cells, list) else ():
+                if index < len(cells) and (mark := notation.only_mark(cells[index])):
+                    return line, mark
+        return None
 
     def is_missing(self, cells: list[str]) -> bool:
         return not (cells[self._indexes[0]] or cells[self._indexes[-1]])
@@ -78,7 +73,7 @@ class AmountReader:
 
     def _read(self, cells: list[str], index: int) -> tuple[str, tuple[str, ...]]:
         cell = cells[index]
-        if not (written := take_apart(cell)):
+        if not (written := notation.take_apart(cell)):
             if _has_exponent(cell):
                 raise BadRow(
                     f"{quote(cell)} is not an amount: a spreadsheet drops digits when it writes an "
@@ -111,7 +106,7 @@ class AmountReader:
                 )
             negative = True
         if self._columns.sign is not None and is_sign_word(cells[self._columns.sign]):
-            self._lean[cells[self._columns.sign]] += 1 if negative else -1
+            self._net_minus[cells[self._columns.sign]] += 1 if negative else -1
         if negative and not is_zero(size):
             size = f"-{size}"
         return size, (*labels, *self._currencies[index])
@@ -123,7 +118,7 @@ class AmountReader:
             self._saw_the_word = True
             return True
         self._plus_word = self._plus_word or word
-        if word != self._plus_word and SIGN_WORDS.get(word) != self._minus_when:
+        if word != self._plus_word and notation.SIGN_WORDS.get(word) != self._minus_when:
             raise BadRow(
                 f"{quote(word)} is neither {quote(self._minus_when)} (--minus-when) nor "
                 f"{quote(self._plus_word)}"
@@ -134,11 +129,12 @@ class AmountReader:
         """After the last row: a column of sign words must not have been ignored."""
         columns = self._columns
         if self._minus_when:
-            if not self._saw_the_word and not (self._lean and is_sign_word(self._minus_when)):
+            if not (self._saw_the_word or (self._net_minus and is_sign_word(self._minus_when))):
                 raise NotLoaded(f"--minus-when: no row is marked {quote(self._minus_when)}")
             return
         is_settled = self._signed or columns.minus is not None
-        if columns.sign is not None and not is_settled and max(self._lean.values(), default=1) <= 0:
+        all_plus = max(self._net_minus.values(), default=1) <= 0
+        if columns.sign is not None and not is_settled and all_plus:
             raise NotLoaded(
                 f"Column {columns.label(columns.sign)} seems to give the amounts' signs (such as "
                 f"{quote(columns.example(columns.sign))}). Say which word means minus with "

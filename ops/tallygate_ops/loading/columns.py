@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tallygate_ops.loading import titles
 from tallygate_ops.loading.faults import NotLoaded, quote
+from tallygate_ops.loading.lines import Table
 from tallygate_ops.loading.notation import (
     SIGN_WORDS,
     is_sign_word,
@@ -11,7 +12,6 @@ from tallygate_ops.loading.notation import (
     looks_like_money,
 )
 from tallygate_ops.loading.options import Options
-from tallygate_ops.loading.table import Table
 from tallygate_ops.loading.units import is_currency
 
 _MOST_LISTED = 30
@@ -30,17 +30,16 @@ class Columns:
         self.numeric = [index for index in self._every if self._mostly(looks_like_amount, index)]
         self._money = [i for i in self.numeric if any(map(looks_like_money, self._values[i]))]
 
-        self.document = self._role("--document-column", options.document_column, titles.DOCUMENT)
-        self.row_id = self._role("--row-id-column", options.row_id_column, titles.ROW_ID)
-        self.minus = self._role("--minus-column", options.minus_column, ())
-        self.amount = (
-            self._find("--amount-column", options.amount_column)
-            if options.amount_column
-            else self._amount()
+        self.document = self._optional(
+            "--document-column", options.document_column, titles.DOCUMENT
         )
+        self.row_id = self._optional("--row-id-column", options.row_id_column, titles.ROW_ID)
+        self.minus = self._optional("--minus-column", options.minus_column, ())
+        chosen = options.amount_column
+        self.amount = self._find("--amount-column", chosen) if chosen else self._amount()
         if self.amount == self.minus:
             raise NotLoaded("--amount-column and --minus-column must name different columns")
-        self.unit = self._role("--unit-column", options.unit_column, titles.UNIT)
+        self.unit = self._optional("--unit-column", options.unit_column, titles.UNIT)
         if self.unit is None and options.unit_column is None:
             self.unit = self._currencies()
         self.sign = self._sign(options.minus_when)
@@ -56,7 +55,7 @@ class Columns:
             self._find("--description-column", given) for given in options.description_columns
         ]
         if not self.descriptions:
-            named = self._role("--description-column", None, titles.DESCRIPTION)
+            named = self._optional("--description-column", None, titles.DESCRIPTION)
             shown = [
                 index
                 for index in self.texts
@@ -118,7 +117,7 @@ class Columns:
             f"a title, or a number from 1: {self._listed(found or self._every)}."
         )
 
-    def _role(self, option: str, given: str | None, names: Sequence[str]) -> int | None:
+    def _optional(self, option: str, given: str | None, names: Sequence[str]) -> int | None:
         if given is not None:
             return None if given == "none" else self._find(option, given)
         for name in names:
@@ -133,9 +132,8 @@ class Columns:
         named = [index for index in self._every if self._names[index] in titles.AMOUNT]
         candidates = [i for i in self.numeric if i not in (self.document, self.row_id)]
         # Whole numbers titled "amount" beside a column of prices may well be quantities.
-        if len(named) == 1 and (named[0] in self._money or not set(self._money) & {*candidates}):
-            return named[0]
-        if len(named) == 1 and named[0] not in candidates:
+        doubtful = set(candidates) - set(self._money) if set(self._money) & set(candidates) else ()
+        if len(named) == 1 and named[0] not in doubtful:
             return named[0]
         debits = [index for index in self._every if self._names[index] in titles.DEBIT]
         credits = [index for index in self._every if self._names[index] in titles.CREDIT]

@@ -12,10 +12,9 @@ from itertools import islice
 
 from tallygate_ops.loading import titles
 from tallygate_ops.loading.faults import NotLoaded, Remarks, quote
-from tallygate_ops.loading.lines import Lines
+from tallygate_ops.loading.lines import SAMPLE_RECORDS, Lines, Record, Table
 from tallygate_ops.loading.notation import looks_like_amount, looks_like_money
 from tallygate_ops.loading.options import Options
-from tallygate_ops.loading.table import SAMPLE_RECORDS, Record, Table
 
 # The comma comes last: it is the one that also stands inside amounts.
 _DELIMITERS = "\t;|,"
@@ -97,7 +96,7 @@ def _header_line(sample: _Sample, options: Options) -> int:
     return line if is_wide and not any(map(_is_no_title, cells)) else 0
 
 
-def _pass_titles(above: _Sample, rows: _Sample, notes: Remarks) -> None:
+def _leave_out_titles(above: _Sample, rows: _Sample, notes: Remarks) -> None:
     """Lines above the header are left out, unless one could be a row."""
     shapes = {tuple(map(looks_like_amount, cells)) for _, cells in rows if _has_amount(cells)}
     for line, cells in above:
@@ -125,7 +124,7 @@ def read_delimited(lines: Lines, options: Options, notes: Remarks) -> Table:
         raise NotLoaded(f"--header-line: no record starts on line {header_line}")
     if header:
         rows = [record for record in sample if record[0] > header_line]
-        _pass_titles([record for record in sample if record[0] < header_line], rows, notes)
+        _leave_out_titles([record for record in sample if record[0] < header_line], rows, notes)
         if not _names_the_amount(header, options):
             notes.add(header_line, "taken as the header")
         start = header_line + 1 + sum(len(re.findall(r"\r\n?|\n", cell)) for cell in header)
@@ -135,7 +134,7 @@ def read_delimited(lines: Lines, options: Options, notes: Remarks) -> Table:
         while len(rows) > 1 and _filled(rows[0][1]) == 1 and not _has_amount(rows[0][1]):
             if re.search(r"[0-9][.,][0-9]{2}$", "".join(rows[0][1])):
                 break
-            _pass_titles(rows[:1], [], notes)
+            _leave_out_titles(rows[:1], [], notes)
             rows = rows[1:]
         start = rows[0][0] if len(rows) < len(sample) else after + 1
 

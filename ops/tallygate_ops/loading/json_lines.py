@@ -9,9 +9,8 @@ from tallygate import exact_json
 from tallygate.amounts import MAX_DIGITS, plain
 from tallygate_ops.loading import titles
 from tallygate_ops.loading.faults import NotLoaded, quote
-from tallygate_ops.loading.lines import Lines, not_text
+from tallygate_ops.loading.lines import SAMPLE_RECORDS, Lines, Record, Table, not_text
 from tallygate_ops.loading.notation import Number
-from tallygate_ops.loading.table import SAMPLE_RECORDS, Record, Table
 
 _MEANINGFUL = {*titles.AMOUNT, *titles.DOCUMENT, *titles.ROW_ID, *titles.UNIT, *titles.DESCRIPTION}
 

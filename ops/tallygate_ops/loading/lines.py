@@ -1,20 +1,38 @@
-"""A file's lines, as often as they are asked for."""
+"""A file as lines, and as numbered records of text cells, as often as they are asked for."""
 
 import io
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import IO
 
 from tallygate_ops.loading.faults import NotLoaded
 from tallygate_ops.loading.options import Options
 
 LONGEST_LINE = 1_000_000
+SAMPLE_RECORDS = 500
 
 not_text = re.compile("[\0\ud800-\udfff]").search
 """What Postgres cannot store, which includes every byte that could not be decoded."""
+
+Record = tuple[int, list[str] | str]
+"""The line that it starts on, and its cells without space at either end, or why it has none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    header: list[str] | None
+    width: int
+    """How many cells a row has."""
+    sample: list[list[str]]
+    """The first rows, padded to `width`."""
+    records: Callable[[], Iterator[Record]]
+    """All that follow the header, from the start each time. Blank ones are left out."""
+    delimiter: str | None
+    """`None` for JSON Lines."""
 
 
 class Lines:

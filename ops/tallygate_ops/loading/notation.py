@@ -5,7 +5,6 @@ tried under both decimal marks, and a column is read under the only one that its
 """
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from tallygate_ops.loading.units import is_currency
@@ -102,11 +101,8 @@ def looks_like_money(cell: str) -> bool:
     return not cell.isdecimal() and looks_like_amount(cell)
 
 
-def proven_mark(cells: Iterable[tuple[int, str]]) -> tuple[int, str] | None:
-    """The first line whose value can be read under one decimal mark only, and that mark."""
-    for line, cell in cells:
-        if cell.isdecimal() or isinstance(cell, Number) or not (written := take_apart(cell)):
-            continue
-        if len(marks := written.marks()) == 1:
-            return line, marks[0]
-    return None
+def only_mark(cell: str) -> str | None:
+    """The decimal mark, if the cell can be read under one only."""
+    if cell.isdecimal() or isinstance(cell, Number) or not (written := take_apart(cell)):
+        return None
+    return marks[0] if len(marks := written.marks()) == 1 else None

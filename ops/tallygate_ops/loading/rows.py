@@ -15,10 +15,9 @@ from tallygate_ops.loading.columns import Columns
 from tallygate_ops.loading.delimited import read_delimited
 from tallygate_ops.loading.faults import MOST_SHOWN, BadRow, NotLoaded, Remarks, quote
 from tallygate_ops.loading.json_lines import read_json_lines
-from tallygate_ops.loading.lines import Lines, not_text
+from tallygate_ops.loading.lines import Lines, Table, not_text
 from tallygate_ops.loading.notation import looks_like_amount
 from tallygate_ops.loading.options import Options
-from tallygate_ops.loading.table import Table
 from tallygate_ops.loading.totals import Totals, reads_as_summary
 from tallygate_worker.gate.arithmetic import add
 
@@ -63,12 +62,11 @@ class RowReader:
         self._faults = Remarks()
         self._options = options
         self._table = table = _read_table(lines, options, self.notes)
-        self.columns = Columns(table, options)
+        self.columns = columns = Columns(table, options)
         self._check_options()
         self._amounts = AmountReader(table, self.columns, options)
         self._unit = lru_cache(1024)(partial(units.settle, options.unit))
-        self._minds_totals = table.delimiter is not None and not options.keep_totals
-        columns = self.columns
+        self._finds_totals = table.delimiter is not None and not options.keep_totals
         # Numbers are no sign of a row: a total line may add up the quantities too.
         self._texts = [index for index in columns.texts if index not in columns.numeric]
         self._texts += [] if columns.row_id is None else [columns.row_id]
@@ -110,16 +108,18 @@ class RowReader:
         given = len(cells)
         cells += [""] * (table.width - given)
         if self._amounts.is_missing(cells):
-            self._pass_text(line, cells, given)
+            self._leave_out_text(line, cells, given)
             return None
-        if self._footers:
-            self._refuse_footers()
+        if self._footers:  # A row follows them, so they were inside the table.
+            for earlier, _ in self._footers:
+                self._faults.add(earlier, self._no_amount(earlier))
+            self._footers.clear()
         if given != table.width or (table.header and given > len(table.header)):
             self._check_width(cells, given)
 
         amount, labels = self._amounts.read(cells)
         value = Decimal(amount)
-        if self._minds_totals and self.totals.is_total_line(line, self._words(cells), value):
+        if self._finds_totals and self.totals.is_total_line(line, self._words(cells), value):
             self.notes.add(line, f"left out as a total, which agrees with the rows: {amount}")
             return None
         self._last = line, cells
@@ -167,7 +167,7 @@ class RowReader:
                 "another --delimiter."
             )
 
-    def _pass_text(self, line: int, cells: list[str], given: int) -> None:
+    def _leave_out_text(self, line: int, cells: list[str], given: int) -> None:
         """A line with no amount is a footer only if it cannot be a row that has lost its own."""
         filled = [cell for cell in cells if cell]
         if self._table.delimiter is None or not filled:
@@ -197,12 +197,6 @@ class RowReader:
             f"row, leave it out with --skip-lines {line}."
         )
 
-    def _refuse_footers(self) -> None:
-        """A row has followed them, so they were inside the table."""
-        for line, _ in self._footers:
-            self._faults.add(line, self._no_amount(line))
-        self._footers.clear()
-
     def _finish(self) -> None:
         if self._faults.count:
             raise NotLoaded(*self._faults.shown())
@@ -216,7 +210,7 @@ class RowReader:
     def _check_last_row(self) -> None:
         """A total in a language that is not known here would double the document."""
         line, cells = self._last
-        if not self._minds_totals or self.totals.rows < 3:
+        if not self._finds_totals or self.totals.rows < 3:
             return
         amount = Decimal(self._amounts.read(cells)[0])
         if not amount or not self.totals.is_sum(add(amount, amount)):

@@ -10,52 +10,50 @@ _DOLLARS = (
     "KYD LRD NAD SBD SRD TTD XCD"
 )
 _SYMBOLS = {
-    symbol: codes.split()
-    for symbol, codes in {
-        "$": _DOLLARS,
-        "¥": "JPY CNY",
-        "￥": "JPY CNY",
-        "kr": "DKK NOK SEK ISK",
-        "rs": "INR PKR LKR NPR MUR SCR",
-        "fr": "CHF XOF XAF XPF",
-        "£": "GBP EGP GIP FKP SHP SSP SYP",
-        "€": "EUR",
-        "euro": "EUR",
-        "us$": "USD",
-        "c$": "CAD NIO",
-        "ca$": "CAD",
-        "a$": "AUD",
-        "au$": "AUD",
-        "nz$": "NZD",
-        "hk$": "HKD",
-        "s$": "SGD",
-        "mx$": "MXN",
-        "nt$": "TWD",
-        "r$": "BRL",
-        "円": "JPY",
-        "₹": "INR",
-        "₩": "KRW",
-        "₪": "ILS",
-        "₺": "TRY",
-        "₽": "RUB",
-        "₴": "UAH",
-        "₫": "VND",
-        "₦": "NGN",
-        "₱": "PHP",
-        "฿": "THB",
-        "zł": "PLN",
-        "kč": "CZK",
-        "%": "percent",
-    }.items()
+    "$": _DOLLARS,
+    "¥": "JPY CNY",
+    "￥": "JPY CNY",
+    "kr": "DKK NOK SEK ISK",
+    "rs": "INR PKR LKR NPR MUR SCR",
+    "fr": "CHF XOF XAF XPF",
+    "£": "GBP EGP GIP FKP SHP SSP SYP",
+    "€": "EUR",
+    "euro": "EUR",
+    "us$": "USD",
+    "c$": "CAD NIO",
+    "ca$": "CAD",
+    "a$": "AUD",
+    "au$": "AUD",
+    "nz$": "NZD",
+    "hk$": "HKD",
+    "s$": "SGD",
+    "mx$": "MXN",
+    "nt$": "TWD",
+    "r$": "BRL",
+    "円": "JPY",
+    "₹": "INR",
+    "₩": "KRW",
+    "₪": "ILS",
+    "₺": "TRY",
+    "₽": "RUB",
+    "₴": "UAH",
+    "₫": "VND",
+    "₦": "NGN",
+    "₱": "PHP",
+    "฿": "THB",
+    "zł": "PLN",
+    "kč": "CZK",
+    "%": "percent",
 }
 
 
-def _symbol(label: str) -> list[str] | None:
-    return _SYMBOLS.get(label.casefold().rstrip("."))
+def _codes(symbol: str) -> list[str]:
+    """The units that it can stand for; none if it is no symbol."""
+    return _SYMBOLS.get(symbol.casefold().rstrip("."), "").split()
 
 
 def is_currency(label: str) -> bool:
-    return canonical_unit(label) in MINOR_UNITS or _symbol(label) is not None
+    return canonical_unit(label) in MINOR_UNITS or bool(_codes(label))
 
 
 def settle(option: str | None, cell: str, labels: tuple[str, ...]) -> str:
@@ -75,7 +73,7 @@ def settle(option: str | None, cell: str, labels: tuple[str, ...]) -> str:
     said = [text for text in (option, cell, *labels) if text]
     if not said:
         raise BadRow("nothing says what unit the amount is in. Give it, as in --unit USD.")
-    meanings = [_symbol(text) or [canonical_unit(text)] for text in said]
+    meanings = [_codes(text) or [canonical_unit(text)] for text in said]
     fewest = min(meanings, key=len)
     unit = fewest[0]
     for text, meaning in zip(said, meanings, strict=True):
