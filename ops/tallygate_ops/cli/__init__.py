@@ -38,6 +38,16 @@ COMMANDS = {
 }
 
 
+def _with_config(command: click.Command) -> click.Command:
+    """--config may stand at any level of a command line, so a group's commands take it too."""
+    if config_option not in command.params:
+        command.params.insert(0, config_option)
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            _with_config(subcommand)
+    return command
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -46,8 +56,7 @@ class _Commands(click.Group):
         if name not in COMMANDS:
             return None
         module, function = COMMANDS[name][0].split(".")
-        command: click.Command = getattr(import_module(f"{__name__}.{module}"), function)
-        return command
+        return _with_config(getattr(import_module(f"{__name__}.{module}"), function))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -56,9 +65,9 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
+    params=[config_option],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="tallygate")
-@config_option
 def main() -> None:
     """Accept a language model's amount only when two models and exact arithmetic agree."""

@@ -10,7 +10,7 @@ from tallygate_ops.cli.operating import (
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.console.access import Access
 from tallygate_ops.console.app import build_app, listen, serve
@@ -22,7 +22,6 @@ from tallygate_worker.ledger.database import Ledger
 
 
 @click.command()
-@config_option
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port",
@@ -53,13 +52,11 @@ def console(host: str, port: int, url: str | None, proxy_header: str | None) -> 
 
 
 @click.group()
-@config_option
 def operators() -> None:
     """Give out or revoke tokens for the console."""
 
 
 @operators.command()
-@config_option
 @json_option
 @click.argument("name")
 @signed
@@ -74,7 +71,6 @@ def add(name: str, by: Signature, as_json: bool) -> None:
 
 
 @operators.command()
-@config_option
 @click.argument("name")
 @signed
 def remove(name: str, by: Signature) -> None:
@@ -84,7 +80,6 @@ def remove(name: str, by: Signature) -> None:
 
 
 @operators.command("list")
-@config_option
 @json_option
 def list_(as_json: bool) -> None:
     """List the operators who have a token."""

@@ -16,7 +16,7 @@ from tallygate_ops.cli.operating import (
     summary_option,
     with_ledger,
 )
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.search import count_decisions, stream_actions, stream_decisions
@@ -42,7 +42,6 @@ def _cells(event: dict[str, Any]) -> tuple[object, ...]:
 
 
 @click.command()
-@config_option
 @json_option
 @filtered
 @click.option("--type", type=click.Choice(["accepted", "held", "rejected"]))
@@ -75,7 +74,6 @@ def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -
 
 
 @click.command()
-@config_option
 @json_option
 @click.option("--request", "request_id", metavar="ID")
 @click.option("--by", "operator", metavar="OPERATOR", type=str.lower)
@@ -98,7 +96,6 @@ def actions(limit: int | None, as_json: bool, **wanted: Any) -> None:
 
 
 @click.command()
-@config_option
 @json_option
 def audit(as_json: bool) -> None:
     """Derive every stored decision again, and reconcile the ledger with the topics.

@@ -12,7 +12,7 @@ from tallygate_ops.cli.operating import (
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators import erasure
 from tallygate_ops.operators.acting import Signature
@@ -31,7 +31,6 @@ def _print_out_of_reach(places: list[str]) -> None:
 
 
 @click.command()
-@config_option
 @json_option
 @click.option("--document", "document_id", required=True, metavar="ID")
 @click.option("--reject-holds", is_flag=True, help="Reject its open holds first. Needs --note.")
@@ -72,7 +71,6 @@ def erase(document_id: str, by: Signature, as_json: bool, **options: bool) -> No
 
 
 @click.command()
-@config_option
 @json_option
 @moment_option("--older-than", "An age such as 90d, or a date.", required=True)
 @_dry_run_option

@@ -11,7 +11,7 @@ from tallygate._io.config_file import file_in_use
 from tallygate_ops.cli.evaluation_view import counting, print_report
 from tallygate_ops.cli.local import stack_errors
 from tallygate_ops.cli.operating import moment_option, say, with_ledger
-from tallygate_ops.cli.options import config_option, config_path, json_option
+from tallygate_ops.cli.options import config_path, json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.evaluation import runs
 from tallygate_ops.evaluation.approvals import approved_cases
@@ -49,7 +49,6 @@ def _local_models(running: ExitStack) -> list[Model]:
 
 
 @click.command("eval")
-@config_option
 @json_option
 @click.argument("names", metavar="CASES...", nargs=-1, required=True)
 @click.option("--out", type=_PATH, metavar="DIR", help="Save the run here.  [default: eval-runs/N]")
@@ -133,7 +132,6 @@ def evaluate(
 
 
 @click.command("prompt")
-@config_option
 def print_prompt() -> None:
     """Print the built-in prompt, to start one of your own from.
 
@@ -143,7 +141,6 @@ def print_prompt() -> None:
 
 
 @click.command("export-approvals")
-@config_option
 @click.option("--json", is_flag=True, expose_value=False, hidden=True)
 @click.option("--policy")
 @moment_option("--since", "An age such as 7d, or a time such as 2027-01-31T14:00 (UTC).")

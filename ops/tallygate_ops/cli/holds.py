@@ -16,7 +16,7 @@ from tallygate_ops.cli.operating import (
     summary_option,
     with_ledger,
 )
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.replay_view import ReplayCommand
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators import review
@@ -37,13 +37,11 @@ _proposed_option = click.option(
 
 
 @click.group()
-@config_option
 def holds() -> None:
     """List, show, replay, approve or reject holds."""
 
 
 @holds.command("list")
-@config_option
 @json_option
 @filtered
 @_proposed_option
@@ -81,7 +79,6 @@ def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> No
 
 
 @holds.command()
-@config_option
 @json_option
 @click.argument("request_id", metavar="ID")
 @click.option("--prompts", is_flag=True, help="Also what the models were shown.")
@@ -105,7 +102,6 @@ def show(request_id: str, prompts: bool, replies: bool, as_json: bool) -> None:
 
 
 @holds.command()
-@config_option
 @json_option
 @click.argument("request_ids", metavar="[ID]...", nargs=-1)
 @filtered
@@ -149,7 +145,6 @@ _attempt_option = click.option(
 
 
 @holds.command()
-@config_option
 @json_option
 @click.argument("request_id", metavar="ID")
 @click.option(
@@ -202,7 +197,6 @@ def approve(
 
 
 @holds.command()
-@config_option
 @json_option
 @click.argument("request_ids", metavar="ID...", nargs=-1, required=True)
 @_attempt_option

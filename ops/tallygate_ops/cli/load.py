@@ -7,7 +7,7 @@ from typing import IO, Any
 import click
 
 from tallygate.amounts import plain
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json, run
 from tallygate_ops.loading.lines import open_lines
 from tallygate_ops.loading.options import Options
@@ -40,7 +40,6 @@ def _one_character(_: click.Context, __: click.Parameter, given: str | None) -> 
 
 
 @click.command()
-@config_option
 @json_option
 @click.argument("file", type=click.File("rb"))
 @click.option("--document", metavar="ID", help="The document, unless a column names it.")

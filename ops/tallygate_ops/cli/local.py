@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from tallygate_ops.cli.options import config_option, config_path, json_option
+from tallygate_ops.cli.options import config_path, json_option
 from tallygate_ops.cli.shell import plain_errors, print_json
 from tallygate_ops.demo.running import run_demo
 from tallygate_ops.dev import run_dev
@@ -28,7 +28,6 @@ def stack_errors() -> Iterator[None]:
 
 
 @click.command()
-@config_option
 @click.option(
     "--models",
     type=click.Choice(["live", "recorded"]),
@@ -45,7 +44,6 @@ def demo(models: str, record: Path | None) -> None:
 
 
 @click.command()
-@config_option
 @click.option(
     "--dir",
     "directory",
@@ -66,7 +64,6 @@ def dev(directory: Path, no_models: bool) -> None:
 
 
 @click.command("sandbox")
-@config_option
 @json_option
 def run_sandbox(as_json: bool) -> None:
     """Run a throwaway deployment with stand-ins for the models, until interrupted.

@@ -1,4 +1,4 @@
-"""The options that every command has."""
+"""`--config`, which every command is given as it is loaded, and `--json`."""
 
 import os
 from pathlib import Path
@@ -13,8 +13,8 @@ def _remember_config(context: click.Context, _: click.Parameter, path: Path | No
         context.meta[_CONFIG_PATH] = path
 
 
-config_option = click.option(
-    "--config",
+config_option = click.Option(
+    ["--config"],
     type=click.Path(dir_okay=False, path_type=Path),
     callback=_remember_config,
     expose_value=False,

@@ -6,7 +6,7 @@ from uuid import UUID
 import click
 
 from tallygate_ops.cli.operating import signed, with_ledger
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators.acting import Signature
 from tallygate_ops.recovery import rebuilding
@@ -14,7 +14,6 @@ from tallygate_worker.ledger.recovery import Recovery
 
 
 @click.command()
-@config_option
 @json_option
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--take-over", type=click.UUID, metavar="ID", help="Replace this lost ledger.")

@@ -11,7 +11,7 @@ from tallygate_ops.cli.operating import (
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.operators import refusals as refused
 from tallygate_ops.operators.acting import Signature
 from tallygate_ops.operators.refusals import stream_refusals
@@ -22,13 +22,11 @@ _reason_option = click.option(
 
 
 @click.group()
-@config_option
 def refusals() -> None:
     """List or dismiss records that never became requests."""
 
 
 @refusals.command("list")
-@config_option
 @json_option
 @_reason_option
 @click.option("--all", "dismissed_too", is_flag=True, help="Dismissed ones too.")
@@ -55,7 +53,6 @@ def list_(limit: int | None, as_json: bool, **wanted: Any) -> None:
 
 
 @refusals.command()
-@config_option
 @click.argument("records", metavar="[PARTITION:OFFSET]...", nargs=-1)
 @_reason_option
 @click.option("--all", "everything", is_flag=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tallygate._io.config_file import file_in_use
-from tallygate_ops.cli.options import config_option, config_path, json_option
+from tallygate_ops.cli.options import config_path, json_option
 from tallygate_ops.cli.shell import print_json, run_with_rules
 from tallygate_ops.doctor import examine
 from tallygate_ops.presets import PRESETS, render_config
@@ -19,7 +19,6 @@ _PRESET = click.Choice(list(PRESETS))
 
 
 @click.command()
-@config_option
 @click.option("--first", type=_PRESET, default="openai", show_default=True, help="One provider.")
 @click.option("--second", type=_PRESET, default="anthropic", show_default=True, help="The other.")
 def init(first: str, second: str) -> None:
@@ -37,7 +36,6 @@ def init(first: str, second: str) -> None:
 
 
 @click.command()
-@config_option
 @json_option
 @click.option("--document", help="Also read this document from each source, and check its rows.")
 def doctor(as_json: bool, document: str | None) -> None:
@@ -55,7 +53,6 @@ def doctor(as_json: bool, document: str | None) -> None:
 
 
 @click.command()
-@config_option
 def migrate() -> None:
     """Create or upgrade tables and topics. Safe to repeat."""
     run_with_rules(
@@ -64,7 +61,6 @@ def migrate() -> None:
 
 
 @click.command()
-@config_option
 def worker() -> None:
     """Judge requests until SIGTERM, then drain. Edits to policies and sources apply at once."""
     path = file_in_use(config_path())

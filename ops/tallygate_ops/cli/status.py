@@ -9,7 +9,7 @@ from tallygate_ops.cli.operating import (
     signed,
     with_ledger,
 )
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators import pausing
 from tallygate_ops.operators.acting import Signature
@@ -19,7 +19,6 @@ from tallygate_ops.operators.waiting import stream_waiting
 
 
 @click.command()
-@config_option
 @click.argument("policy")
 @signed
 def pause(policy: str, by: Signature) -> None:
@@ -29,7 +28,6 @@ def pause(policy: str, by: Signature) -> None:
 
 
 @click.command()
-@config_option
 @click.argument("policy")
 @signed
 def resume(policy: str, by: Signature) -> None:
@@ -43,7 +41,6 @@ def resume(policy: str, by: Signature) -> None:
 
 
 @click.command()
-@config_option
 @json_option
 def status(as_json: bool) -> None:
     """Show the queue, the workers, and what is paused or waited for."""
@@ -73,7 +70,6 @@ def status(as_json: bool) -> None:
 
 
 @click.command()
-@config_option
 @json_option
 @limit_option
 def waiting(limit: int | None, as_json: bool) -> None:
@@ -94,7 +90,6 @@ def waiting(limit: int | None, as_json: bool) -> None:
 
 
 @click.command()
-@config_option
 @json_option
 def policies(as_json: bool) -> None:
     """List each version of each policy that workers have run, and what changed.

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 from tallygate import Client, Event, NoOutcome, Unavailable, UnreadableEvent
-from tallygate_ops.cli.options import config_option, json_option
+from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import plain_errors, print_json, run
 from tallygate_ops.submission import Checked, checked, send_and_wait
 from tallygate_worker.config import Addresses
@@ -17,7 +17,6 @@ from tallygate_worker.errors import Stopped
 
 
 @click.command()
-@config_option
 @json_option
 @click.argument("file", type=click.File("rb"))
 @click.option("--wait", is_flag=True, help="Print each request's outcome, in the file's order.")
