@@ -5,11 +5,7 @@ import os
 import click
 
 from tallygate_ops.cli.listing import print_table
-from tallygate_ops.cli.operating import (
-    say,
-    signed,
-    with_ledger,
-)
+from tallygate_ops.cli.operating import say, signed, with_ledger
 from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.console.access import Access

@@ -6,12 +6,7 @@ from datetime import datetime
 import click
 
 from tallygate_ops.cli.listing import cell, progress_bar
-from tallygate_ops.cli.operating import (
-    moment_option,
-    say,
-    signed,
-    with_ledger,
-)
+from tallygate_ops.cli.operating import moment_option, say, signed, with_ledger
 from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators import erasure

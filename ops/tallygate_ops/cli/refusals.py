@@ -5,12 +5,7 @@ from typing import Any
 import click
 
 from tallygate_ops.cli.listing import print_pages
-from tallygate_ops.cli.operating import (
-    limit_option,
-    say,
-    signed,
-    with_ledger,
-)
+from tallygate_ops.cli.operating import limit_option, say, signed, with_ledger
 from tallygate_ops.cli.options import json_option
 from tallygate_ops.operators import refusals as refused
 from tallygate_ops.operators.acting import Signature

@@ -3,12 +3,7 @@
 import click
 
 from tallygate_ops.cli.listing import cell, print_pages, print_table
-from tallygate_ops.cli.operating import (
-    limit_option,
-    say,
-    signed,
-    with_ledger,
-)
+from tallygate_ops.cli.operating import limit_option, say, signed, with_ledger
 from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators import pausing

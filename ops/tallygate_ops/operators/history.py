@@ -5,15 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from tallygate import (
-    Accepted,
-    Held,
-    Refused,
-    Rejected,
-    Request,
-    read_event,
-    read_request,
-)
+from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
 from tallygate.amounts import plain
 from tallygate.events import UNDECIDED
 from tallygate_ops.operators.acting import NotDone
