@@ -42,9 +42,9 @@ async def audit(
     config: Addresses,
     ledger: Ledger,
     on_finding: Callable[[Finding], object],
-    on_progress: Callable[[Totals], object] = id,
+    on_progress: Callable[[int], object] = int,
 ) -> Totals:
-    """Changes nothing, and asks no model."""
+    """Changes nothing, and asks no model. Progress counts the decisions and then the events."""
     await event_offsets(config.kafka)  # If Kafka is down, say so before the long walk.
     try:
         with closing(Register()) as register:
@@ -118,7 +118,7 @@ class _Walk:
                 for finding in deriver.check(records):
                     self._report(finding)
             self._enter(Side.LEDGER, (row.event for row in decisions))
-            self._on_progress(self.totals)
+            self._on_progress(self.totals.decisions + self.totals.published)
 
     async def refusals(self) -> None:
         after = StoredRefusal(EARLIEST)
@@ -149,7 +149,7 @@ class _Walk:
             entries.append((name, record.value, place))
         self._register.enter(Side.TOPICS, entries)
         self.totals.published += len(records)
-        self._on_progress(self.totals)
+        self._on_progress(self.totals.decisions + self.totals.published)
 
     async def reconcile(self) -> None:
         for mismatches in self._register.mismatches(_AT_ONCE):

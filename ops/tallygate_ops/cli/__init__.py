@@ -65,9 +65,11 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    params=[config_option],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="tallygate")
 def main() -> None:
     """Accept a language model's amount only when two models and exact arithmetic agree."""
+
+
+main.params.append(config_option)

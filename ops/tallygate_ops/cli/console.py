@@ -38,7 +38,9 @@ def console(host: str, port: int, url: str | None, proxy_header: str | None) -> 
 
     async def job(addresses: Addresses, ledger: Ledger) -> None:
         access = Access(url, proxy_header, os.environ.get("TALLYGATE_PROXY_SECRET", ""))
-        with listen(host, port) as (listener, address):
+        with listen(host, port) as listener:
+            loopback = "[::1]" if ":" in host else "127.0.0.1"
+            address = f"http://{loopback}:{listener.getsockname()[1]}"
             say(f"The console{f' for {url}' if url else ''} listens at {address}")
             if not (proxy_header or await list_operators(ledger)):
                 say("Nobody can log in yet. Run `tallygate operators add NAME` for a token.")

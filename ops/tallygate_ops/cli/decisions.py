@@ -1,6 +1,7 @@
 """Commands that look back: at decisions, at what operators did, and at whether it all adds up."""
 
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import click
@@ -49,28 +50,23 @@ def _cells(event: dict[str, Any]) -> tuple[object, ...]:
 @limit_option
 def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> None:
     """Search past decisions, newest first. --json prints their events."""
-
-    async def summarise(_: Addresses, ledger: Ledger) -> None:
-        counts = await count_decisions(ledger, wanted)
+    if summary:
+        counts = with_ledger(lambda _, ledger: count_decisions(ledger, wanted))
         if as_json:
-            for count in counts:
-                print_json(count)
+            print_json(*counts)
         else:
             rows = [(count.decisions, count.type, count.reason) for count in counts]
             rows.append((sum(count.decisions for count in counts), "in all", None))
             print_table([">decisions", "type", "reason"], rows)
-
-    async def show(_: Addresses, ledger: Ledger) -> None:
-        await print_pages(
-            lambda page: stream_decisions(ledger, wanted, page=page),
-            ["decided (UTC)", "request", ">attempt", "policy", "pipeline", "type", "outcome"],
-            _cells,
-            limit=limit,
-            as_json=as_json,
-            nothing="No decision matches.",
-        )
-
-    with_ledger(summarise if summary else show)
+        return
+    print_pages(
+        partial(stream_decisions, wanted=wanted),
+        ["decided (UTC)", "request", ">attempt", "policy", "pipeline", "type", "outcome"],
+        _cells,
+        limit=limit,
+        as_json=as_json,
+        nothing="No decision matches.",
+    )
 
 
 @click.command()
@@ -83,15 +79,13 @@ def decisions(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -
 @limit_option
 def actions(limit: int | None, as_json: bool, **wanted: Any) -> None:
     """List what operators did, with who, when and why, newest first."""
-    with_ledger(
-        lambda _, ledger: print_pages(
-            lambda page: stream_actions(ledger, page=page, **wanted),
-            ["when (UTC)", "operator", "via", "action", "request", "details", "note"],
-            lambda a: (a.acted_at, a.operator, a.via, a.label, a.request_id, a.summary(), a.note),
-            limit=limit,
-            as_json=as_json,
-            nothing="No action matches.",
-        )
+    print_pages(
+        partial(stream_actions, **wanted),
+        ["when (UTC)", "operator", "via", "action", "request", "details", "note"],
+        lambda a: (a.acted_at, a.operator, a.via, a.label, a.request_id, a.summary(), a.note),
+        limit=limit,
+        as_json=as_json,
+        nothing="No action matches.",
     )
 
 
@@ -110,14 +104,8 @@ def audit(as_json: bool) -> None:
             say(f"{finding.problem}  {finding.request_id or '(no id)'}  {finding.detail}")
 
     async def job(config: Addresses, ledger: Ledger) -> Totals:
-        with progress_bar() as bar:
-            task = bar.add_task("Auditing", total=2 * await audit_size(ledger))
-            return await walk.audit(
-                config,
-                ledger,
-                report,
-                lambda totals: bar.update(task, completed=totals.decisions + totals.published),
-            )
+        with progress_bar("Auditing", 2 * await audit_size(ledger)) as move:
+            return await walk.audit(config, ledger, report, lambda done: move(completed=done))
 
     totals = with_ledger(job)
     if as_json:

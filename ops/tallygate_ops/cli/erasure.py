@@ -1,6 +1,5 @@
 """Commands that remove text from the ledger."""
 
-from dataclasses import asdict
 from datetime import datetime
 
 import click
@@ -11,7 +10,6 @@ from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators import erasure
 from tallygate_ops.operators.acting import Signature
-from tallygate_ops.operators.erasure import Erasure, erase_document, out_of_reach
 from tallygate_worker.config import Addresses
 from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.ledger.database import Ledger
@@ -36,31 +34,26 @@ def erase(document_id: str, by: Signature, as_json: bool, **options: bool) -> No
 
     Ids, hashes and amounts stay. A request that is still open is left whole, and named.
     """
-
-    async def job(config: Addresses, ledger: Ledger) -> tuple[Erasure, list[str]]:
-        done = await erase_document(config, ledger, document_id, by, **options)
-        return done, out_of_reach(config)
-
-    done, places = with_ledger(job)
-    dry_run = options["dry_run"]
+    done = with_ledger(
+        lambda config, ledger: erasure.erase_document(config, ledger, document_id, by, **options)
+    )
     if as_json:
-        print_json(asdict(done) | {"dry_run": dry_run, "out_of_reach": places})
+        print_json(done)
     else:
         if done.rejected:
-            say(f"{'Would reject' if dry_run else 'Rejected'} {listed(done.rejected)}.")
+            say(f"{'Would reject' if done.dry_run else 'Rejected'} {listed(done.rejected)}.")
         say(
-            f"{'Would erase' if dry_run else 'Erased'} the text of requests: {done.erased:,}; "
+            f"{'Would erase' if done.dry_run else 'Erased'} the text of requests: {done.erased:,}; "
             f"of source rows: {done.source_rows:,}."
         )
-        _print_out_of_reach(places)
-    for request_ids, advice in (
-        (done.held, "held. Settle them or add --reject-holds, and erase again"),
-        (done.pending, "being judged. Erase again once they are closed"),
-    ):
-        if request_ids:
-            say(
-                f"Error: not erased, since they are still {advice}: {listed(request_ids)}", err=True
-            )
+        _print_out_of_reach(done.out_of_reach)
+    left = "Error: not erased, since they are still"
+    if done.held:
+        advice = "Settle them or add --reject-holds, and erase again"
+        say(f"{left} held. {advice}: {listed(done.held)}", err=True)
+    if done.pending:
+        advice = "Erase again once they are closed"
+        say(f"{left} being judged. {advice}: {listed(done.pending)}", err=True)
     if done.held or done.pending:
         raise SystemExit(1)
 
@@ -74,10 +67,9 @@ def prune(older_than: datetime, dry_run: bool, by: Signature, as_json: bool) -> 
     """Erase the text of every request that was closed long enough ago. It cannot be undone."""
 
     async def job(config: Addresses, ledger: Ledger) -> tuple[int, list[str]]:
-        with progress_bar() as bar:
-            task = bar.add_task("Pruning", total=None)
+        with progress_bar("Pruning", None) as move:
             pruned = await erasure.prune(
-                ledger, older_than, by, dry_run=dry_run, on_progress=lambda n: bar.advance(task, n)
+                ledger, older_than, by, dry_run=dry_run, on_progress=lambda n: move(advance=n)
             )
         kept = "source_rows, which later requests may need: `tallygate erase` clears a document's"
         return pruned, [kept, *erasure.out_of_reach(config)]

@@ -36,11 +36,6 @@ def _note(sentence: str) -> None:
     say(sentence, err=True)
 
 
-def _config(*, required: bool) -> Config:
-    path = file_in_use(config_path())
-    return load_config(path) if required or path else Config()
-
-
 def _local_models(running: ExitStack) -> list[Model]:
     for download in planned_downloads():
         _note(f"Kept in your cache folder: {download}")
@@ -97,7 +92,8 @@ def evaluate(
         raise click.UsageError("--max-drop needs a number, and --baseline.")
     configure_logs("error")
     with stack_errors(), ExitStack() as running:
-        config = _config(required=not (replies or local))
+        path = file_in_use(config_path())
+        config = Config() if (replies or local) and not path else load_config(path)
         cases = read_cases(names, config.policies)
         recording = replies and read_recording(runs.file_of(replies, runs.REPLIES))
         prompt = (

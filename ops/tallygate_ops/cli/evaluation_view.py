@@ -1,5 +1,6 @@
 """A run of `tallygate eval` at a terminal: its progress, and then its report."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,13 +19,13 @@ _LOG_EVERY_S = 15
 def counting(done: int, total: int) -> Iterator[Callable[[], None]]:
     """A bar at a terminal, and a line now and then in a log."""
     said_at = time.monotonic()
-    with progress_bar() as bar:
-        task = bar.add_task("Asking", completed=done, total=total)
+    with progress_bar("Asking", total) as move:
+        move(completed=done)
 
         def advance() -> None:
             nonlocal done, said_at
-            bar.update(task, completed=(done := done + 1))
-            if bar.disable and time.monotonic() - said_at > _LOG_EVERY_S:
+            move(completed=(done := done + 1))
+            if not sys.stderr.isatty() and time.monotonic() - said_at > _LOG_EVERY_S:
                 said_at = time.monotonic()
                 say(f"{done:,} of {total:,} replies", err=True)
 
@@ -41,10 +42,8 @@ def _table(headings: Sequence[object], rows: Sequence[Sequence[object]], most: i
 
 def print_report(report: Report) -> None:
     say(f"{report.title()} Ranges are 95% intervals.")
-    headings, *rows = report.model_table()
-    _table(headings, rows)
-    pair_headings, *pair_rows = report.pair_table()
-    _table(pair_headings, pair_rows)
+    for headings, *rows in (report.model_table(), report.pair_table()):
+        _table(headings, rows)
     grades = ["Right", "Wrong", "Held"]
     everything, *parts = report.groups
     _table(["Layer", *grades], [(x.name, x.right, x.wrong, x.held) for x in everything.layers])

@@ -1,13 +1,13 @@
 """Lay out one request's history for a terminal, or as JSON."""
 
 import textwrap
-from dataclasses import asdict
 from typing import Any
 
 import click
 
 from tallygate import Accepted, Request, exact_json
 from tallygate_ops.cli.listing import cell, print_table
+from tallygate_ops.cli.operating import say
 from tallygate_ops.operators.history import Reading, RequestHistory, Step, marks
 from tallygate_ops.operators.printable import one_line, printable
 from tallygate_ops.operators.transcripts import Transcript
@@ -32,7 +32,7 @@ def _print_request(request: Request) -> None:
     terms = request.model_dump(exclude=shown, exclude_defaults=True)
     click.echo(f"\nA {request.operation} in {one_line(request.unit)}")
     for name, value in terms.items():
-        click.echo(f"{name}: {one_line(exact_json.dumps(value).decode())}")
+        say(f"{name}: {exact_json.dumps(value).decode()}")
 
 
 def _claim_cells(reading: Reading) -> tuple[object, ...]:
@@ -70,7 +70,7 @@ def _print_rows(history: RequestHistory, step: Step) -> None:
 def print_history(history: RequestHistory) -> None:
     click.secho(one_line(f"{history.request_id} {history.standing()}"), bold=True)
     paused = " (paused)" if history.paused else ""
-    click.echo(one_line(f"Policy {history.policy}{paused}, document {history.document_id}"))
+    say(f"Policy {history.policy}{paused}, document {history.document_id}")
     if history.request:
         _print_request(history.request)
     elif history.erased_at:
@@ -89,20 +89,18 @@ def print_history(history: RequestHistory) -> None:
             outcome, detail = f"{event.type}, {event.reason}", event.detail
         _heading(f"Attempt {event.attempt}: {outcome}")
         click.echo(f"{cell(event.decided_at)} UTC, pipeline {event.pipeline_version or 'none'}")
-        click.echo(one_line(detail))
+        say(detail)
         if step.readings:
             headings = ["model", ">claimed", "unit", "basis", "confidence", ">recomputed", ""]
             print_table(headings, map(_claim_cells, step.readings))
 
     if history.actions:
         _heading("Actions")
-        print_table(
-            ["when (UTC)", "operator", "action", ">attempt", "details", "note"],
-            [
-                (a.acted_at, a.operator, a.label, a.attempt, a.summary(), a.note)
-                for a in history.actions
-            ],
-        )
+        rows = [
+            (a.acted_at, a.operator, a.label, a.attempt, a.summary(), a.note)
+            for a in history.actions
+        ]
+        print_table(["when (UTC)", "operator", "action", ">attempt", "details", "note"], rows)
 
 
 def print_transcripts(transcripts: list[Transcript], *, prompts: bool, replies: bool) -> None:
@@ -123,11 +121,9 @@ def print_transcripts(transcripts: list[Transcript], *, prompts: bool, replies: 
                 _heading(f"{attempt}: the answer of {exchange.model} came from the cache")
             for call in exchange.calls if replies else ():
                 _heading(f"{attempt}: reply of {exchange.model}")
-                click.echo(
-                    one_line(
-                        f"HTTP {call.status} in {call.latency_ms} ms from {call.model} "
-                        f"({call.fingerprint or 'no fingerprint'}): {call.result or call.outcome}"
-                    )
+                say(
+                    f"HTTP {call.status} in {call.latency_ms} ms from {call.model} "
+                    f"({call.fingerprint or 'no fingerprint'}): {call.result or call.outcome}"
                 )
                 _quote(call.reply)
 
@@ -148,9 +144,9 @@ def history_json(history: RequestHistory) -> dict[str, Any]:
             {
                 "event": exact_json.loads(step.event.to_json().decode()),
                 "rows": [row._asdict() for row in step.rows],
-                "answers": [asdict(reading) for reading in step.readings],
+                "answers": step.readings,
             }
             for step in history.steps
         ],
-        "actions": [asdict(action) for action in history.actions],
+        "actions": history.actions,
     }

@@ -2,6 +2,7 @@
 
 import csv
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import click
@@ -49,33 +50,28 @@ def holds() -> None:
 @limit_option
 def list_(wanted: Filter, summary: bool, limit: int | None, as_json: bool) -> None:
     """List open holds, oldest first."""
-
-    async def summarise(_: Addresses, ledger: Ledger) -> None:
-        counts = await count_holds(ledger, wanted=wanted)
+    if summary:
+        counts = with_ledger(lambda _, ledger: count_holds(ledger, wanted=wanted))
         if as_json:
-            for count in counts:
-                print_json(count)
+            print_json(*counts)
         else:
-            rows: list[tuple[object, ...]] = [(c.holds, c.reason, c.oldest) for c in counts]
-            rows.append((sum(count.holds for count in counts), "in all", None))
-            print_table([">holds", "reason", "oldest (UTC)"], rows)
-
-    async def show(_: Addresses, ledger: Ledger) -> None:
-        proposer = ["proposed by"] if wanted.proposed else []
-        await print_pages(
-            lambda page: stream_holds(ledger, wanted, page=page),
-            ["held (UTC)", "request", ">attempt", "policy", "reason", *proposer, "detail"],
-            lambda h: (
-                *(h.held_at, h.request_id, h.attempt, h.policy, h.reason),
-                *([h.proposed_by] if proposer else []),
-                h.detail,
-            ),
-            limit=limit,
-            as_json=as_json,
-            nothing="No open hold matches." if wanted != Filter() else "There are no open holds.",
-        )
-
-    with_ledger(summarise if summary else show)
+            rows = [(count.holds, count.reason, count.oldest) for count in counts]
+            total = sum(count.holds for count in counts), "in all", None
+            print_table([">holds", "reason", "oldest (UTC)"], [*rows, total])
+        return
+    proposer = ["proposed by"] if wanted.proposed else []
+    print_pages(
+        partial(stream_holds, wanted=wanted),
+        ["held (UTC)", "request", ">attempt", "policy", "reason", *proposer, "detail"],
+        lambda h: (
+            *(h.held_at, h.request_id, h.attempt, h.policy, h.reason),
+            *([h.proposed_by] if proposer else []),
+            h.detail,
+        ),
+        limit=limit,
+        as_json=as_json,
+        nothing="No open hold matches." if wanted != Filter() else "There are no open holds.",
+    )
 
 
 @holds.command()
@@ -88,15 +84,14 @@ def show(request_id: str, prompts: bool, replies: bool, as_json: bool) -> None:
 
     async def job(_: Addresses, ledger: Ledger) -> None:
         history = await load_history(ledger, request_id)
-        more = (
-            {"transcripts": await load_transcripts(ledger, history)} if prompts or replies else {}
-        )
+        transcripts = await load_transcripts(ledger, history) if prompts or replies else None
         if as_json:
+            more = {} if transcripts is None else {"transcripts": transcripts}
             print_json(history_json(history) | more)
             return
         print_history(history)
-        if more:
-            print_transcripts(more["transcripts"], prompts=prompts, replies=replies)
+        if transcripts is not None:
+            print_transcripts(transcripts, prompts=prompts, replies=replies)
 
     with_ledger(job)
 
@@ -123,10 +118,8 @@ def replay(request_ids: tuple[str, ...], wanted: Filter, everything: bool, **opt
         raise click.UsageError("Give ids, or filters, or --all.")
 
     async def job(_: Addresses, ledger: Ledger) -> bool:
-        plan = await (
-            plan_ids(ledger, request_ids) if request_ids else plan_matching(ledger, wanted)
-        )
-        return await ReplayCommand(**options).run(ledger, plan)
+        plan = plan_ids(ledger, request_ids) if request_ids else plan_matching(ledger, wanted)
+        return await ReplayCommand(**options).run(ledger, await plan)
 
     if not with_ledger(job):
         raise SystemExit(1)
@@ -167,10 +160,9 @@ def approve(
     """Accept the total of the rows that you name. Code computes it and applies the rules."""
 
     async def job(config: Addresses, ledger: Ledger) -> review.Approval:
+        choice = Choice(**chosen)
         try:
-            return await review.approve(
-                config, ledger, request_id, Choice(**chosen), by, attempt=attempt
-            )
+            return await review.approve(config, ledger, request_id, choice, by, attempt=attempt)
         except review.RuleBroken as error:
             reasons = dict.fromkeys(hold.reason for hold in error.obstacles)
             if not reasons.keys() <= set(OVERRIDABLE):

@@ -1,8 +1,10 @@
 """Print tables, lists and progress. Every cell is shown as text, whatever it holds."""
 
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import click
@@ -10,23 +12,32 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from tallygate_ops.cli.operating import with_ledger
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators.printable import one_line
 from tallygate_ops.operators.queue import PAGE
+from tallygate_worker.ledger.database import Ledger
 
 _ON_A_SCREEN = 50
 
 
-def progress_bar() -> Progress:
-    """On standard error, and only on a terminal."""
-    return Progress(
+@contextmanager
+def progress_bar(
+    label: str, total: int | None, *, printing: bool = False
+) -> Iterator[Callable[..., None]]:
+    """On standard error, and only on a terminal. Move it with `advance=` or `completed=`.
+
+    A job that is `printing` lines to the same terminal needs none: they show progress themselves.
+    """
+    with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    )
+        disable=not sys.stderr.isatty() or (printing and sys.stdout.isatty()),
+    ) as bars:
+        yield partial(bars.update, bars.add_task(label, total=total))
 
 
 def cell(value: object) -> str:
@@ -50,8 +61,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         click.secho("  ".join(cells).rstrip(), bold=number == 0 or None)
 
 
-async def print_pages(
-    pages: Callable[[int], AsyncIterator[list[Any]]],
+def print_pages(
+    stream: Callable[..., AsyncIterator[list[Any]]],
     headings: Sequence[str],
     cells: Callable[[Any], Sequence[object]],
     *,
@@ -60,21 +71,23 @@ async def print_pages(
     fields: Callable[[Any], object] = lambda item: item,
     nothing: str,
 ) -> None:
-    """`pages` is given the size of a page."""
+    """`stream` is given the ledger, and the size of a page as `page`."""
     if limit is None:
         limit = 0 if as_json else _ON_A_SCREEN
-    room = limit or sys.maxsize
-    empty = True
-    async for page in pages(min(room + 1, PAGE)):
-        empty = False
-        if as_json:
-            for item in page[:room]:
-                print_json(fields(item))
-        elif room:
-            print_table(headings, map(cells, page[:room]))
-        if len(page) > room:
-            click.echo("There are more: raise --limit, or filter.", err=True)
-            return
-        room -= len(page)
-    if empty and not as_json:
-        click.echo(nothing)
+
+    async def job(ledger: Ledger) -> None:
+        remaining, empty = limit or sys.maxsize, True
+        async for page in stream(ledger, page=min(remaining + 1, PAGE)):
+            empty = False
+            if as_json:
+                print_json(*map(fields, page[:remaining]))
+            elif remaining:
+                print_table(headings, map(cells, page[:remaining]))
+            if len(page) > remaining:
+                click.echo("There are more: raise --limit, or filter.", err=True)
+                return
+            remaining -= len(page)
+        if empty and not as_json:
+            click.echo(nothing)
+
+    with_ledger(lambda _, ledger: job(ledger))

@@ -92,7 +92,7 @@ def load(file: IO[bytes], as_json: bool, replace: bool, dry_run: bool, **given: 
                 with step("Loading") as report:
                     return reader, await store(ledger, rows(), replace=replace, dry_run=dry_run)
 
-    _print_outcome(*run(job), as_json=as_json, dry_run=dry_run)
+    _print_outcome(*run(Addresses, job), as_json=as_json, dry_run=dry_run)
 
 
 def _print_outcome(reader: RowReader, stored: Stored, *, as_json: bool, dry_run: bool) -> None:

@@ -35,7 +35,7 @@ def with_ledger(job: Callable[[Addresses, Ledger], Awaitable[T]]) -> T:
             except Stopped as error:  # It may name a row, and a row's id can be anything.
                 raise Stopped(one_line(str(error))) from None
 
-    return run(opened)
+    return run(Addresses, opened)
 
 
 def signed(command: Command) -> Command:
@@ -57,8 +57,6 @@ def signed(command: Command) -> Command:
 
 
 def _known_reasons(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
-    if not given:
-        return ()
     known = (*get_args(HoldReason), UNDECIDED)
     reasons = tuple(reason.strip() for each in given for reason in each.split(","))
     if unknown := [reason for reason in reasons if reason not in known]:

@@ -1,7 +1,7 @@
 """The way back from a restored ledger or a swapped Kafka cluster."""
 
 from dataclasses import asdict
-from uuid import UUID
+from typing import Any
 
 import click
 
@@ -22,19 +22,12 @@ from tallygate_worker.ledger.recovery import Recovery
     "--accept-gaps", is_flag=True, help="Go on although events expired or are unreadable."
 )
 @signed
-def recover(
-    by: Signature,
-    as_json: bool,
-    dry_run: bool,
-    take_over: UUID | None,
-    republish: bool,
-    accept_gaps: bool,
-) -> None:
+def recover(by: Signature, as_json: bool, dry_run: bool, **given: Any) -> None:
     """Rebuild the ledger from the topics after a disaster.
 
     Stop the workers first. See Disasters in docs/guarantees.md.
     """
-    consent = rebuilding.Consent(take_over, republish, accept_gaps)
+    consent = rebuilding.Consent(**given)
     done = with_ledger(
         lambda config, ledger: rebuilding.recover(config, ledger, by, consent, dry_run=dry_run)
     )

@@ -1,5 +1,6 @@
 """`tallygate refusals`: records that never became requests."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -28,22 +29,20 @@ def refusals() -> None:
 @limit_option
 def list_(limit: int | None, as_json: bool, **wanted: Any) -> None:
     """List refused records, oldest first."""
-    with_ledger(
-        lambda _, ledger: print_pages(
-            lambda page: stream_refusals(ledger, page=page, **wanted),
-            ["refused (UTC)", "record", "request", "reason", "detail"],
-            lambda refusal: (
-                refusal.event.decided_at,
-                refusal.record,
-                refusal.event.request_id,
-                refusal.event.reason + (" (dismissed)" if refusal.dismissed_at else ""),
-                refusal.event.detail,
-            ),
-            limit=limit,
-            as_json=as_json,
-            fields=lambda refusal: dict(refusal.event) | {"dismissed_at": refusal.dismissed_at},
-            nothing="There are no refused records to look at.",
-        )
+    print_pages(
+        partial(stream_refusals, **wanted),
+        ["refused (UTC)", "record", "request", "reason", "detail"],
+        lambda refusal: (
+            refusal.event.decided_at,
+            refusal.record,
+            refusal.event.request_id,
+            refusal.event.reason + (" (dismissed)" if refusal.dismissed_at else ""),
+            refusal.event.detail,
+        ),
+        limit=limit,
+        as_json=as_json,
+        fields=lambda refusal: dict(refusal.event) | {"dismissed_at": refusal.dismissed_at},
+        nothing="There are no refused records to look at.",
     )
 
 

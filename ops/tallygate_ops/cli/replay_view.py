@@ -5,12 +5,11 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 import anyio
-import click
 
 from tallygate_ops.cli.listing import progress_bar
+from tallygate_ops.cli.operating import say
 from tallygate_ops.cli.shell import print_json
 from tallygate_ops.operators.acting import Signature
-from tallygate_ops.operators.printable import one_line
 from tallygate_ops.operators.replay import Attempts, Outcomes, Plan, follow, start_replays
 from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.ledger.database import Ledger
@@ -24,13 +23,12 @@ def _by_reason(reasons: Counter[str]) -> str:
 
 async def _wait(ledger: Ledger, attempts: Attempts, timeout_s: float | None) -> Outcomes:
     if attempts and not await live_workers(ledger):
-        click.echo("No worker is running. The replays wait for one.", err=True)
+        say("No worker is running. The replays wait for one.", err=True)
     outcomes = Outcomes(waiting=len(attempts))
-    with progress_bar() as bar, anyio.move_on_after(timeout_s):
-        task = bar.add_task("Judging", total=len(attempts))
+    with progress_bar("Judging", len(attempts)) as move, anyio.move_on_after(timeout_s):
         async with aclosing(follow(ledger, attempts)) as counts:
             async for outcomes in counts:
-                bar.update(task, completed=len(attempts) - outcomes.waiting)
+                move(completed=len(attempts) - outcomes.waiting)
     return outcomes
 
 
@@ -51,20 +49,15 @@ class ReplayCommand:
             (plan.without_text, "Recovered without their text, so they can only be rejected"),
         ):
             if request_ids:
-                click.echo(one_line(f"{cause}: {listed(request_ids)}."), err=True)
+                say(f"{cause}: {listed(request_ids)}.", err=True)
         if self.dry_run:
             self._say(f"Would replay {len(plan.holds):,}{_by_reason(plan.reasons)}.")
             self._report(would_replay=len(plan.holds), by_reason=plan.reasons)
             return True
 
-        with progress_bar() as bar:
-            task = bar.add_task("Queueing", total=len(plan.holds))
+        with progress_bar("Queueing", len(plan.holds)) as move:
             started = await start_replays(
-                ledger,
-                plan.holds,
-                self.by,
-                fresh=self.fresh,
-                on_progress=lambda count: bar.advance(task, count),
+                ledger, plan.holds, self.by, fresh=self.fresh, on_progress=lambda n: move(advance=n)
             )
         overtaken = len(plan.holds) - len(started)
         others = f" Someone else acted first on {overtaken:,}." if overtaken else ""
@@ -95,7 +88,7 @@ class ReplayCommand:
 
     def _say(self, sentence: str) -> None:
         if not self.as_json:
-            click.echo(sentence)
+            say(sentence)
 
     def _report(self, **counts: object) -> None:
         if self.as_json:

@@ -1,13 +1,12 @@
 """Commands that set a deployment up and run it."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from tallygate._io.config_file import file_in_use
 from tallygate_ops.cli.options import config_path, json_option
-from tallygate_ops.cli.shell import print_json, run_with_rules
+from tallygate_ops.cli.shell import print_json, run
 from tallygate_ops.doctor import examine
 from tallygate_ops.presets import PRESETS, render_config
 from tallygate_ops.set_up import create_tables_and_topics
@@ -40,11 +39,11 @@ def init(first: str, second: str) -> None:
 @click.option("--document", help="Also read this document from each source, and check its rows.")
 def doctor(as_json: bool, document: str | None) -> None:
     """Test Kafka, Postgres, each source and both models."""
-    findings = run_with_rules(lambda config: examine(config, document))
+    findings = run(Config, lambda config: examine(config, document))
     colours = {"ok": "green", "warning": "yellow", "failed": "red"}
     for finding in findings:
         if as_json:
-            print_json(asdict(finding))
+            print_json(finding)
         else:
             status = click.style(f"{finding.status:<8}", fg=colours[finding.status])
             click.echo(f"{status}{finding.subject}: {finding.detail}")
@@ -55,9 +54,7 @@ def doctor(as_json: bool, document: str | None) -> None:
 @click.command()
 def migrate() -> None:
     """Create or upgrade tables and topics. Safe to repeat."""
-    run_with_rules(
-        lambda config: create_tables_and_topics(config.postgres, config.kafka, click.echo)
-    )
+    run(Config, lambda config: create_tables_and_topics(config.postgres, config.kafka, click.echo))
 
 
 @click.command()
@@ -69,4 +66,4 @@ def worker() -> None:
         configure_logs(config.worker.log_level)
         await run_worker(config, path)
 
-    run_with_rules(job)
+    run(Config, job)

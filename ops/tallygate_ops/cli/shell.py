@@ -13,7 +13,7 @@ import click
 from tallygate import exact_json
 from tallygate._io import kafka_clients
 from tallygate_ops.cli.options import config_path
-from tallygate_worker.config import Addresses, Config, Settings, load_settings
+from tallygate_worker.config import Settings, load_settings
 from tallygate_worker.errors import Stopped
 
 T = TypeVar("T")
@@ -34,17 +34,8 @@ def plain_errors() -> Iterator[None]:
         sys.exit(1)
 
 
-def run(job: Callable[[Addresses], Awaitable[T]]) -> T:
-    """Run `job` with the addresses in the configuration, whatever else that holds."""
-    return _run(job, Addresses)
-
-
-def run_with_rules(job: Callable[[Config], Awaitable[T]]) -> T:
-    """Run `job` with the whole configuration, which must be valid."""
-    return _run(job, Config)
-
-
-def _run(job: Callable[[Settings], Awaitable[T]], kind: type[Settings]) -> T:
+def run(kind: type[Settings], job: Callable[[Settings], Awaitable[T]]) -> T:
+    """Run `job` with a `Config`, which must all be valid, or with only the `Addresses` in it."""
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     with plain_errors():
         path = config_path()
@@ -61,8 +52,9 @@ def _run(job: Callable[[Settings], Awaitable[T]], kind: type[Settings]) -> T:
             ) from None
 
 
-def print_json(value: Any) -> None:
-    """One line of JSON Lines, with numbers exact."""
-    # JSON allows these controls unescaped, but a terminal would obey them.
-    line = re.sub(rb"\xc2([\x80-\x9f])", lambda c: b"\\u%04x" % ord(c[1]), exact_json.dumps(value))
-    sys.stdout.buffer.write(line + b"\n")
+def print_json(*values: Any) -> None:
+    """A line of JSON Lines for each value, with numbers exact."""
+    for text in map(exact_json.dumps, values):
+        # JSON allows these controls unescaped, but a terminal would obey them.
+        line = re.sub(rb"\xc2([\x80-\x9f])", lambda c: b"\\u%04x" % ord(c[1]), text)
+        sys.stdout.buffer.write(line + b"\n")

@@ -28,11 +28,10 @@ def pause(policy: str, by: Signature) -> None:
 def resume(policy: str, by: Signature) -> None:
     """Judge a paused policy's requests again."""
     waiting = with_ledger(lambda config, ledger: pausing.resume(config, ledger, policy, by))
-    say(
-        f"{policy} was not paused."
-        if waiting is None
-        else f"Resumed {policy}. Requests that were waiting: {waiting:,}."
-    )
+    if waiting is None:
+        say(f"{policy} was not paused.")
+    else:
+        say(f"Resumed {policy}. Requests that were waiting: {waiting:,}.")
 
 
 @click.command()
@@ -72,15 +71,13 @@ def waiting(limit: int | None, as_json: bool) -> None:
 
     `holds reject` closes one.
     """
-    with_ledger(
-        lambda _, ledger: print_pages(
-            lambda page: stream_waiting(ledger, page=page),
-            ["since (UTC)", "request", ">attempt", "policy", "document", "why"],
-            lambda r: (r.since, r.request_id, r.attempt, r.policy, r.document_id, r.why),
-            limit=limit,
-            as_json=as_json,
-            nothing="No request in the ledger is waiting.",
-        )
+    print_pages(
+        stream_waiting,
+        ["since (UTC)", "request", ">attempt", "policy", "document", "why"],
+        lambda r: (r.since, r.request_id, r.attempt, r.policy, r.document_id, r.why),
+        limit=limit,
+        as_json=as_json,
+        nothing="No request in the ledger is waiting.",
     )
 
 
@@ -92,22 +89,17 @@ def policies(as_json: bool) -> None:
     --json also prints its rules.
     """
 
-    def until(period: PolicyVersion) -> str:
-        if period.workers:
-            return f"now, on {period.workers} worker{'s' * (period.workers > 1)}"
-        return cell(period.until) + " (in force)" * period.in_force
+    def cells(version: PolicyVersion) -> tuple[object, ...]:
+        until = cell(version.until) + " (in force)" * version.in_force
+        if version.workers:
+            until = f"now, on {version.workers} worker{'s' * (version.workers > 1)}"
+        changed = "; ".join(version.changed)
+        return version.policy, version.pipeline_version, version.since, until, changed
 
     history = with_ledger(lambda _, ledger: policy_history(ledger))
     if as_json:
-        for period in history:
-            print_json(period)
+        print_json(*history)
     elif history:
-        print_table(
-            ["policy", "pipeline", "since (UTC)", "until", "changed"],
-            [
-                (s.policy, s.pipeline_version, s.since, until(s), "; ".join(s.changed))
-                for s in history
-            ],
-        )
+        print_table(["policy", "pipeline", "since (UTC)", "until", "changed"], map(cells, history))
     else:
         say("No worker has run on this ledger.")

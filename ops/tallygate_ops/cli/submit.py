@@ -4,11 +4,12 @@ import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import click
 
 from tallygate import Client, Event, NoOutcome, Unavailable, UnreadableEvent
+from tallygate_ops.cli.listing import progress_bar
 from tallygate_ops.cli.options import json_option
 from tallygate_ops.cli.shell import plain_errors, print_json, run
 from tallygate_ops.submission import Checked, checked, send_and_wait
@@ -48,22 +49,11 @@ def submit(file: BinaryIO, as_json: bool, wait: bool, timeout_s: float) -> None:
         return True
 
     with plain_errors(), ExitStack() as stack:
-        with _bar("Checking", os.fstat(file.fileno()).st_size) as bar:
-            requests = stack.enter_context(checked(file, file.name, bar.update))
-        succeeded = run(job)
+        with progress_bar("Checking", os.fstat(file.fileno()).st_size or None) as move:
+            requests = stack.enter_context(checked(file, file.name, lambda n: move(advance=n)))
+        succeeded = run(Addresses, job)
     if not succeeded:
         raise SystemExit(1)
-
-
-def _bar(label: str, length: int, *, printing: bool = False) -> Any:
-    """Lines that are printed to the same terminal show progress themselves."""
-    return click.progressbar(
-        length=length,
-        label=label,
-        file=sys.stderr,
-        hidden=not length or not sys.stderr.isatty() or (printing and sys.stdout.isatty()),
-        update_min_steps=max(1, length // 1000),
-    )
 
 
 def _many(count: int) -> str:
@@ -71,23 +61,23 @@ def _many(count: int) -> str:
 
 
 async def _send(client: Client, requests: Checked, as_json: bool) -> None:
-    with _bar("Sending ", requests.count, printing=as_json) as bar:
+    with progress_bar("Sending", requests.count, printing=as_json) as move:
         for chunk in requests.chunks():
             for each in await client.submit_all(chunk):
                 if as_json:
                     fields = ("request_id", "request_hash", "partition", "offset")
                     print_json({name: getattr(each, name) for name in fields})
-            bar.update(len(chunk))
+            move(advance=len(chunk))
 
 
 async def _wait(client: Client, requests: Checked, as_json: bool, timeout_s: float) -> bool:
     types: Counter[str] = Counter()
-    with _bar("Judging ", requests.count, printing=True) as bar:
+    with progress_bar("Judging", requests.count, printing=True) as move:
         async for event in send_and_wait(client, requests, timeout_s=timeout_s):
             types[event.type] += 1
             sys.stdout.buffer.write((event.to_json() if as_json else _line(event)) + b"\n")
             sys.stdout.buffer.flush()
-            bar.update(1)
+            move(advance=1)
     counts = ", ".join(f"{count:,} {name}" for name, count in sorted(types.items()))
     click.echo(f"{_many(requests.count)}: {counts}.", err=True)
     return not types["refused"]

@@ -26,6 +26,8 @@ class Erasure:
     rejected: list[str]
     held: list[str]
     pending: list[str]
+    dry_run: bool
+    out_of_reach: list[str]
 
 
 def out_of_reach(config: Addresses) -> list[str]:
@@ -75,16 +77,17 @@ async def erase_document(
                 rejected.append(request_id)
         states = await _requests_by_state(ledger, document_id)
 
-    source_rows = 0 if states["held"] or states["pending"] else with_text
+    closed, held, pending = states["closed"], states["held"], states["pending"]
+    source_rows = 0 if held or pending else with_text
     if not dry_run:
         async with ledger.transaction() as together:
-            erased = await erasure.erase_requests(together, request_ids=states["closed"])
+            erased = await erasure.erase_requests(together, request_ids=closed)
             if source_rows:
                 source_rows = await erasure.erase_descriptions(together, document_id=document_id)
             await record(
                 together, by, "erase", document=document_id, requests=len(erased), rows=source_rows
             )
-    return Erasure(len(states["closed"]), source_rows, rejected, states["held"], states["pending"])
+    return Erasure(len(closed), source_rows, rejected, held, pending, dry_run, out_of_reach(config))
 
 
 async def prune(
