@@ -165,10 +165,10 @@ def audited(services, tmp_path_factory):
         results["status"] = deployment.run("status").stdout
         for name in TAMPERING:
             if name.startswith("erased"):
-                document = desk.history(name).document_id
+                document = desk.history(name).stored.document_id
                 desk.run(lambda db, d=document: erasure.erase_document(desk.config, db, d, ANN))
                 assert desk.history(name).request is None
-        dequeued = desk.history("dequeued").document_id
+        dequeued = desk.history("dequeued").stored.document_id
 
         for name, (_, statement, *_) in TAMPERING.items():
             deployment.sql(statement, name)

@@ -146,7 +146,7 @@ def test_a_row_that_has_paid_points_to_an_identical_one_that_has_not(desk):
 
 def test_changed_rows_need_a_replay_and_then_the_attempt_must_be_named(deployment, desk):
     request_id = desk.hold()
-    document_id = desk.history(request_id).document_id
+    document_id = desk.history(request_id).stored.document_id
     deployment.sql("update source_rows set amount = amount + 1 where document_id = $1", document_id)
     with pytest.raises(review.Stale, match="have changed since attempt 1"):
         desk.approve(request_id, ["mug"])

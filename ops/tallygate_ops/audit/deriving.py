@@ -1,6 +1,7 @@
 """Check one request's records against each other, and derive its decisions again. No I/O."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
 from tallygate.events import UNDECIDED
@@ -40,7 +41,7 @@ def _action(records: RequestRecords, name: str, attempt: int) -> Action:
     raise _Altered(f"is not the gate's, but no operator is recorded to {name} it")
 
 
-def _gaps(records: RequestRecords) -> Iterator[Finding]:
+def _state_findings(records: RequestRecords) -> Iterator[Finding]:
     """A request is in exactly one state, and each attempt before the last ended in a hold."""
     if fault := state_fault(records.states):
         yield Finding(
@@ -70,7 +71,7 @@ def _intact_event(row: StoredDecision, request: StoredRequest) -> Decided:
     return event
 
 
-def _misqueued(records: RequestRecords, last: Decided | None) -> Iterator[Finding]:
+def _queue_findings(records: RequestRecords, last: Decided | None) -> Iterator[Finding]:
     """The queue is filtered and replayed by columns that are copies of the hold's decision."""
     if (queued := records.hold) is None or not isinstance(last, Held):
         return
@@ -115,20 +116,20 @@ def _was_waiting(event: Decided) -> bool:
     return isinstance(event, Rejected) and event.reason == UNDECIDED
 
 
+@dataclass(frozen=True)
 class Deriver:
-    def __init__(self, prefix: str, policies: Mapping[str, Policy | None], totals: Totals) -> None:
-        """`policies` is by pipeline version."""
-        self._prefix = prefix
-        self._policies = policies
-        self._totals = totals
+    prefix: str
+    policies: Mapping[str, Policy | None]
+    """By pipeline version."""
+    totals: Totals
 
     def check(self, records: RequestRecords) -> Iterator[Finding]:
         request_id = records.request_id
-        self._totals.decisions += len(records.decisions)
+        self.totals.decisions += len(records.decisions)
         if (stored := records.request) is None:
             yield Finding("missing", request_id, "The request is gone, so its id could pay again.")
             return
-        yield from _gaps(records)
+        yield from _state_findings(records)
         try:
             request = read_request(stored.body.encode()) if stored.body else None
             intact = not request or request.content_hash() == stored.request_hash
@@ -149,8 +150,8 @@ class Deriver:
                 cause = error if isinstance(error, _Altered) else "cannot be read"
                 detail = f"The {row.type} decision of attempt {row.attempt} {cause}."
                 yield Finding("altered", request_id, detail)
-        yield from _misqueued(records, event)
-        yield from self._misspent(records, event)
+        yield from _queue_findings(records, event)
+        yield from self._spent_row_findings(records, event)
 
     def _check_decision(
         self,
@@ -162,11 +163,11 @@ class Deriver:
     ) -> None:
         assert records.request is not None
         if row.recovered_at:
-            self._totals.recovered += 1
+            self.totals.recovered += 1
             return
         self._check_authority(records, event, hold)
         if row.evidence is None and records.request.erased_at:
-            self._totals.erased += 1
+            self.totals.erased += 1
             return
         if not (hold and isinstance(event, Rejected)):
             if not request or row.evidence is None:
@@ -177,12 +178,12 @@ class Deriver:
                 _require_same(event, self._by_operators(records, attempt, event, evidence))
             elif _was_waiting(event):
                 derived = event_for(
-                    attempt, undecided(""), prefix=self._prefix, pipeline_version="", final=True
+                    attempt, undecided(""), prefix=self.prefix, pipeline_version="", final=True
                 )
                 _require_same(event, derived)
             else:
                 _require_same(event, self._by_the_gate(attempt, event.pipeline_version, evidence))
-        self._totals.derived += 1
+        self.totals.derived += 1
 
     def _check_authority(
         self, records: RequestRecords, event: Decided, hold: Decided | None
@@ -193,47 +194,48 @@ class Deriver:
             if not event.detail.startswith(rejected_by(operator)):
                 raise _Altered(f"does not name {operator}, who is recorded to have rejected it")
             if isinstance(hold, Held):
-                _require_same(event, rejection_of(hold, prefix=self._prefix, detail=""))
-        elif event.pipeline_version not in self._policies:
+                _require_same(event, rejection_of(hold, prefix=self.prefix, detail=""))
+        elif event.pipeline_version not in self.policies:
             raise _Altered(f"rests on pipeline {event.pipeline_version}, which is gone or altered")
         elif isinstance(event, Accepted) and (hold or event.decided_by != "gate"):
-            _check_approval(records, event, self._policies[event.pipeline_version])
+            _check_approval(records, event, self.policies[event.pipeline_version])
 
     def _by_the_gate(self, attempt: Attempt, version: str, evidence: Evidence) -> Decided:
-        policy = self._policies[version]
+        policy = self.policies[version]
         policy = policy and evidence.as_it_ruled(attempt.request, policy)
         verdict = derive(attempt.request, policy, evidence)
         final = is_rejected(verdict, policy)
         return event_for(
-            attempt, verdict, prefix=self._prefix, pipeline_version=version, final=final
+            attempt, verdict, prefix=self.prefix, pipeline_version=version, final=final
         )
 
     def _by_operators(
         self, records: RequestRecords, attempt: Attempt, event: Accepted, evidence: Evidence
     ) -> Decided:
-        policy = self._policies[event.pipeline_version]
+        policy = self.policies[event.pipeline_version]
         assert policy is not None
         approved = _action(records, "approve", attempt.number).details
         choice = Choice(approved["rows"], approved["minus_rows"], approved["overrides"])
-        checked = check_approval(
-            attempt.request, [evidence.as_it_ruled(attempt.request, policy)], evidence, choice
-        )
+        policy = evidence.as_it_ruled(attempt.request, policy)
+        checked = check_approval(attempt.request, [policy], evidence, choice)
         if checked.obstacles or checked.total is None:
             raise _Altered(f"breaks a rule that nobody overrode ({checked.obstacles[0].reason})")
         return event_for(
             attempt,
             checked.total,
-            prefix=self._prefix,
+            prefix=self.prefix,
             pipeline_version=event.pipeline_version,
             final=True,
             decided_by=event.decided_by,
         )
 
-    def _misspent(self, records: RequestRecords, last: Decided | None) -> Iterator[Finding]:
+    def _spent_row_findings(
+        self, records: RequestRecords, last: Decided | None
+    ) -> Iterator[Finding]:
         """`spent_rows` is what stops a second payment, so it must be what was accepted."""
         due: set[str] = set()
         if isinstance(last, Accepted):
-            if (policy := self._policies.get(last.pipeline_version)) is None:
+            if (policy := self.policies.get(last.pipeline_version)) is None:
                 return
             if policy.rows == "once":
                 due = {*last.rows, *last.minus_rows}

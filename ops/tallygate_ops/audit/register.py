@@ -21,7 +21,7 @@ class Side(IntEnum):
     TOPICS = 2
 
 
-class Name(NamedTuple):
+class EventName(NamedTuple):
     """What there may be only one of: a request's final event, an attempt's hold, or a refusal."""
 
     request_id: str | None
@@ -36,16 +36,16 @@ class Name(NamedTuple):
         return f"The hold of attempt {self.attempt}" if self.attempt else "The final event"
 
 
-def name_of(event: bytes) -> tuple[Name, str] | None:
+def name_and_type(event: bytes) -> tuple[EventName, str] | None:
     """Its name and type, or `None` if it is no event."""
     try:
         fields = exact_json.loads(event.decode())
         request_id, kind = fields["request_id"], fields["type"]
         if kind == "refused":
             place = int(fields["partition"]), int(fields["offset"])
-            name = Name(request_id, None, *place, str(fields["event_id"]))
+            name = EventName(request_id, None, *place, str(fields["event_id"]))
         else:
-            name = Name(request_id, int(fields["attempt"]) if kind == "held" else None)
+            name = EventName(request_id, int(fields["attempt"]) if kind == "held" else None)
         orjson.dumps(tuple(name))
     except (ValueError, LookupError, TypeError):
         return None
@@ -60,7 +60,7 @@ def digest_of(event: bytes) -> bytes:
 class Mismatch:
     """Digests in hexadecimal, and for the topics where each record is."""
 
-    name: Name
+    name: EventName
     ledger: list[str]
     outbox: list[str]
     topics: list[tuple[str, str]]
@@ -96,7 +96,7 @@ class Register:
     def close(self) -> None:
         self._file.close()
 
-    def enter(self, side: Side, events: Iterable[tuple[Name, bytes, str | None]]) -> None:
+    def enter(self, side: Side, events: Iterable[tuple[EventName, bytes, str | None]]) -> None:
         rows = (
             (orjson.dumps(tuple(name)), int(side), digest_of(event), place)
             for name, event, place in events
@@ -108,7 +108,7 @@ class Register:
         while rows := cursor.fetchmany(at_once):
             yield [
                 Mismatch(
-                    Name(*orjson.loads(name)),
+                    EventName(*orjson.loads(name)),
                     (ledger or "").split(),
                     (outbox or "").split(),
                     [copy.partition("@")[::2] for copy in (topics or "").split()],

@@ -9,13 +9,15 @@ up in the ledger again. No snapshot is kept for long, since it would stop the qu
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from dataclasses import dataclass, field
 
 from aiokafka import ConsumerRecord
 
 from tallygate import exact_json
+from tallygate.topics import Topics
 from tallygate_ops.audit.deriving import Deriver
 from tallygate_ops.audit.findings import Finding, Totals
-from tallygate_ops.audit.register import Mismatch, Register, Side, digest_of, name_of
+from tallygate_ops.audit.register import Mismatch, Register, Side, digest_of, name_and_type
 from tallygate_ops.event_topics import event_offsets, read_records
 from tallygate_worker.config import Addresses
 from tallygate_worker.errors import Stopped
@@ -48,7 +50,7 @@ async def audit(
     await event_offsets(config.kafka)  # If Kafka is down, say so before the long walk.
     try:
         with closing(Register()) as register:
-            walk = _Walk(config, ledger, register, on_finding, on_progress)
+            walk = _Walk(config.kafka.topics, ledger, register, on_finding, on_progress)
             await walk.requests()
             await walk.refusals()
             await walk.outbox()
@@ -62,74 +64,68 @@ async def audit(
     return walk.totals
 
 
+@dataclass
 class _Walk:
-    def __init__(
-        self,
-        config: Addresses,
-        ledger: Ledger,
-        register: Register,
-        on_finding: Callable[[Finding], object],
-        on_progress: Callable[[Totals], object],
-    ) -> None:
-        self.totals = Totals()
-        self._topics = config.kafka.topics
-        self._ledger = ledger
-        self._register = register
-        self._on_finding = on_finding
-        self._on_progress = on_progress
-        self._policies: dict[str, Policy | None] = {}
-        self._versions: set[str] = set()
+    topics: Topics
+    ledger: Ledger
+    register: Register
+    on_finding: Callable[[Finding], object]
+    on_progress: Callable[[int], object]
+    totals: Totals = field(default_factory=Totals)
+    policies: dict[str, Policy | None] = field(default_factory=dict)
+    """By pipeline version. One that is gone or altered is left out."""
+    versions_read: set[str] = field(default_factory=set)
 
     def _report(self, finding: Finding) -> None:
         self.totals.findings += 1
-        self._on_finding(finding)
+        self.on_finding(finding)
 
     def _enter(self, side: Side, texts: Iterable[str]) -> None:
         entries = []
         for event in map(str.encode, texts):
-            if named := name_of(event):
+            if named := name_and_type(event):
                 entries.append((named[0], event, None))
             else:
                 detail = f"An event in the {side.name.lower()} cannot be read."
                 self._report(Finding("altered", None, detail))
-        self._register.enter(side, entries)
+        self.register.enter(side, entries)
 
     async def _learn_policies(self, versions: set[str]) -> None:
-        for version in versions - self._versions:
-            self._versions.add(version)
-            contents = await pipeline_contents(self._ledger, version=version) or ""
+        for version in versions - self.versions_read:
+            self.versions_read.add(version)
+            contents = await pipeline_contents(self.ledger, version=version) or ""
             if version_of(contents.encode()) == version:
                 policy = exact_json.loads(contents)["policy"]
-                self._policies[version] = policy and Policy.stored(policy)
+                self.policies[version] = policy and Policy.stored(policy)
 
     async def requests(self) -> None:
-        deriver = Deriver(self._topics.prefix, self._policies, self.totals)
+        deriver = Deriver(self.topics.prefix, self.policies, self.totals)
         after = ""
         while after != _AFTER_EVERY_ID:
             last = await audit_stretch(
-                self._ledger, after=after, most=_AT_ONCE, most_bytes=_STRETCH_BYTES
+                self.ledger, after=after, most=_AT_ONCE, most_bytes=_STRETCH_BYTES
             )
             # No id has a control character, so none lies between `after` and `first`.
             first, after = f"{after}\x01", last or _AFTER_EVERY_ID
-            stretch = await records_between(self._ledger, first=first, last=after)
+            stretch = await records_between(self.ledger, first=first, last=after)
             decisions = [row for records in stretch for row in records.decisions]
             await self._learn_policies({row.pipeline_version for row in decisions})
             for records in stretch:
                 for finding in deriver.check(records):
                     self._report(finding)
             self._enter(Side.LEDGER, (row.event for row in decisions))
-            self._on_progress(self.totals.decisions + self.totals.published)
+            self.on_progress(self.totals.decisions + self.totals.published)
 
     async def refusals(self) -> None:
         after = StoredRefusal(EARLIEST)
-        while rows := await audit_refusals(self._ledger, after=after, limit=_AT_ONCE):
+        while rows := await audit_refusals(self.ledger, after=after, limit=_AT_ONCE):
             self.totals.refusals += len(rows)
             self._enter(Side.LEDGER, (row.event for row in rows))
             after = rows[-1]
 
     async def outbox(self) -> None:
         after = 0
-        while events := await audit_outbox(self._ledger, after=after, limit=_AT_ONCE):
+        while events := await audit_outbox(self.ledger, after=after, limit=_AT_ONCE):
             self.totals.unpublished += len(events)
             self._enter(Side.OUTBOX, events.values())
             after = max(events)
@@ -138,21 +134,21 @@ class _Walk:
         entries = []
         for record in records:
             place = f"{record.topic}[{record.partition}]:{record.offset}"
-            if (named := name_of(record.value or b"")) is None:
+            if (named := name_and_type(record.value or b"")) is None:
                 self._report(Finding("altered", None, f"The record at {place} is no event."))
                 continue
             name, kind = named
-            misplaced = record.topic != self._topics.for_event(kind)
+            misplaced = record.topic != self.topics.for_event(kind)
             if misplaced or (name.request_id and record.key != name.request_id.encode()):
                 detail = f"{name} at {place} has the wrong topic or key."
                 self._report(Finding("altered", name.request_id, detail))
             entries.append((name, record.value, place))
-        self._register.enter(Side.TOPICS, entries)
+        self.register.enter(Side.TOPICS, entries)
         self.totals.published += len(records)
-        self._on_progress(self.totals.decisions + self.totals.published)
+        self.on_progress(self.totals.decisions + self.totals.published)
 
     async def reconcile(self) -> None:
-        for mismatches in self._register.mismatches(_AT_ONCE):
+        for mismatches in self.register.mismatches(_AT_ONCE):
             await self._look_again([each for each in mismatches if not each.ledger])
             for mismatch in mismatches:
                 if finding := mismatch.finding():
@@ -163,8 +159,8 @@ class _Walk:
         request_ids = [n.request_id for n in names if n.request_id and "\0" not in n.request_id]
         places = [RecordPlace(n.partition or 0, n.offset or 0) for n in names if n.refusal_id]
         found = {}
-        for text in await audit_latecomers(self._ledger, request_ids=request_ids, places=places):
-            if named := name_of(text.encode()):
+        for text in await audit_latecomers(self.ledger, request_ids=request_ids, places=places):
+            if named := name_and_type(text.encode()):
                 found[named[0]] = digest_of(text.encode()).hex().upper()
         for mismatch in absent:
             if digest := found.get(mismatch.name):

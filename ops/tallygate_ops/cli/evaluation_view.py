@@ -18,14 +18,14 @@ _LOG_EVERY_S = 15
 @contextmanager
 def counting(done: int, total: int) -> Iterator[Callable[[], None]]:
     """A bar at a terminal, and a line now and then in a log."""
-    said_at = time.monotonic()
+    said_at, in_a_log = time.monotonic(), not sys.stderr.isatty()
     with progress_bar("Asking", total) as move:
         move(completed=done)
 
         def advance() -> None:
             nonlocal done, said_at
             move(completed=(done := done + 1))
-            if not sys.stderr.isatty() and time.monotonic() - said_at > _LOG_EVERY_S:
+            if in_a_log and time.monotonic() - said_at > _LOG_EVERY_S:
                 said_at = time.monotonic()
                 say(f"{done:,} of {total:,} replies", err=True)
 

@@ -70,11 +70,11 @@ def _print_rows(history: RequestHistory, step: Step) -> None:
 def print_history(history: RequestHistory) -> None:
     click.secho(one_line(f"{history.request_id} {history.standing()}"), bold=True)
     paused = " (paused)" if history.paused else ""
-    say(f"Policy {history.policy}{paused}, document {history.document_id}")
+    say(f"Policy {history.stored.policy}{paused}, document {history.stored.document_id}")
     if history.request:
         _print_request(history.request)
-    elif history.erased_at:
-        click.echo(f"\nIts text and evidence were erased at {cell(history.erased_at)} UTC.")
+    elif history.stored.erased_at:
+        click.echo(f"\nIts text and evidence were erased at {cell(history.stored.erased_at)} UTC.")
     else:
         click.echo("\nIt was recovered from the topics, which hold no text or evidence.")
     if (judged := history.judged) and judged.rows:
@@ -134,10 +134,10 @@ def history_json(history: RequestHistory) -> dict[str, Any]:
         "state": history.state,
         "attempt": history.attempt,
         "waits_for": history.waits_for,
-        "policy": history.policy,
-        "document_id": history.document_id,
-        "received_at": history.received_at,
-        "erased_at": history.erased_at,
+        "policy": history.stored.policy,
+        "document_id": history.stored.document_id,
+        "received_at": history.stored.received_at,
+        "erased_at": history.stored.erased_at,
         "request": history.request and history.request.model_dump(exclude_none=True),
         "spent_rows": history.spent,
         "decisions": [

@@ -35,7 +35,7 @@ def progress_bar(
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty() or (printing and sys.stdout.isatty()),
+        disable=total == 0 or not sys.stderr.isatty() or (printing and sys.stdout.isatty()),
     ) as bars:
         yield partial(bars.update, bars.add_task(label, total=total))
 

@@ -49,7 +49,7 @@ def submit(file: BinaryIO, as_json: bool, wait: bool, timeout_s: float) -> None:
         return True
 
     with plain_errors(), ExitStack() as stack:
-        with progress_bar("Checking", os.fstat(file.fileno()).st_size or None) as move:
+        with progress_bar("Checking", os.fstat(file.fileno()).st_size) as move:
             requests = stack.enter_context(checked(file, file.name, lambda n: move(advance=n)))
         succeeded = run(Addresses, job)
     if not succeeded:

@@ -44,9 +44,8 @@ class Login:
 
 
 def _login(operator: str, key: str) -> Login:
-    return Login(
-        operator, hmac.new(key.encode(), f"csrf {operator}".encode(), "sha256").hexdigest()
-    )
+    csrf = hmac.new(key.encode(), f"csrf {operator}".encode(), "sha256").hexdigest()
+    return Login(operator, csrf)
 
 
 class Access:

@@ -2,8 +2,8 @@
 
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import anyio
 import uvicorn
@@ -50,8 +50,11 @@ _PAGES: list[tuple[str, str, Page]] = [
     ("GET", "/hold/prompts", hold_page.prompts),
     ("GET", "/refusals", refusals_page.show),
     ("POST", "/refusals", refusals_page.dismiss),
+    ("GET", "/login", login_page.show),
+    ("POST", "/login", login_page.log_in),
     ("POST", "/logout", login_page.log_out),
 ]
+_NEED_NO_LOGIN = (login_page.show, login_page.log_in)
 
 
 async def _read_form(request: Request) -> QueryParams:
@@ -90,36 +93,32 @@ def _problem(_: Request, error: Exception) -> Response:
 def build_app(ledger: Ledger, access: Access, addresses: Addresses) -> Starlette:
     connections = anyio.Semaphore(_CONNECTIONS)
 
-    async def web(request: Request, page: Page, public: bool) -> Response:
+    async def admit(page: Page, request: Request) -> Response:
         access.check_source(request)
         form = await _read_form(request)
         async with connections:
             login = await access.identify(request, ledger)
-            if not public and request.method == "POST":
-                if login is None:
-                    raise HTTPException(401, "You are logged out, so nothing was done.")
-                login.check_form(form.get("csrf", ""))
-            elif not public and login is None:
-                query = request.url.query
-                return go_to("/login", next=request.url.path + (f"?{query}" if query else ""))
+            if page not in _NEED_NO_LOGIN:
+                if request.method == "POST":
+                    if login is None:
+                        raise HTTPException(401, "You are logged out, so nothing was done.")
+                    login.check_form(form.get("csrf", ""))
+                elif login is None:
+                    query = request.url.query
+                    return go_to("/login", next=request.url.path + (f"?{query}" if query else ""))
             return await page(PageRequest(request, form, login, access, ledger, addresses))
 
-    def route(method: str, path: str, page: Page, *, public: bool = False) -> Route:
-        async def endpoint(request: Request) -> Response:
-            try:
-                response = await web(request, page, public)
-            except Exception as error:
-                return _problem(request, error)
-            response.headers.update(_HEADERS)
-            return response
-
-        return Route(path, endpoint, methods=[method])
+    async def respond(page: Page, request: Request) -> Response:
+        try:
+            response = await admit(page, request)
+        except Exception as error:
+            return _problem(request, error)
+        response.headers.update(_HEADERS)
+        return response
 
     app = Starlette(
         routes=[
-            *(route(*each) for each in _PAGES),
-            route("GET", "/login", login_page.show, public=True),
-            route("POST", "/login", login_page.log_in, public=True),
+            *(Route(path, partial(respond, page), methods=[verb]) for verb, path, page in _PAGES),
             Route("/healthz", PlainTextResponse("ok\n")),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
         ],
@@ -129,19 +128,12 @@ def build_app(ledger: Ledger, access: Access, addresses: Addresses) -> Starlette
     return app
 
 
-@contextmanager
-def listen(host: str, port: int) -> Iterator[tuple[socket.socket, str]]:
-    """A listening socket, and its address for a browser on this machine."""
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        return socket.create_server((host, port), family=family)
     except OSError as error:
         raise Stopped(f"Cannot listen on {host}:{port}: {error}. Use --host or --port.") from None
-    with listener:
-        yield (
-            listener,
-            f"http://{'[::1]' if ':' in host else '127.0.0.1'}:{listener.getsockname()[1]}",
-        )
 
 
 async def serve(app: Starlette, listener: socket.socket) -> None:

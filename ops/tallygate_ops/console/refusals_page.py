@@ -10,11 +10,8 @@ _ON_A_PAGE = 100
 
 
 async def show(web: PageRequest) -> Response:
-    return web.page(
-        "refusals.html",
-        refusals=await anext(refusals.stream_refusals(web.ledger, page=_ON_A_PAGE), None) or [],
-        total=await count_refusals(web.ledger),
-    )
+    oldest = await anext(refusals.stream_refusals(web.ledger, page=_ON_A_PAGE), None) or []
+    return web.page("refusals.html", refusals=oldest, total=await count_refusals(web.ledger))
 
 
 async def dismiss(web: PageRequest) -> Response:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
 from decimal import Decimal
 
 from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
@@ -23,7 +22,7 @@ from tallygate_worker.ledger.actions import UNREADABLE_ACTION, Action
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.decisions import read_spent
 from tallygate_worker.ledger.policies import paused_policies
-from tallygate_worker.ledger.requests import State, StoredDecision, records_between
+from tallygate_worker.ledger.requests import State, StoredDecision, StoredRequest, records_between
 
 
 class UnknownRequest(NotDone):
@@ -83,12 +82,7 @@ class Step:
 @dataclass(frozen=True, slots=True)
 class RequestHistory:
     request_id: str
-    policy: str
-    document_id: str
-    request_hash: bytes
-    traceparent: str | None
-    received_at: datetime
-    erased_at: datetime | None
+    stored: StoredRequest
     paused: bool
     request: Request | None
     state: State
@@ -167,7 +161,8 @@ async def load_history(ledger: Ledger, request_id: str) -> RequestHistory:
     """Raises `UnknownRequest` or `Damaged`."""
     if not (found := await records_between(ledger, first=request_id, last=request_id)):
         raise UnknownRequest(request_id)
-    if (stored := (records := found[0]).request) is None:
+    records = found[0]
+    if (stored := records.request) is None:
         raise Damaged(f"{request_id} has decisions but no request")
     with decoding(f"the text of {request_id}"):
         request = None if stored.body is None else read_request(stored.body.encode())
@@ -179,7 +174,8 @@ async def load_history(ledger: Ledger, request_id: str) -> RequestHistory:
         raise Damaged(f"{request_id} is held at attempt {attempt}, which is not its last decision")
     waiting = await oldest_waiting(ledger, 1, request_id=request_id) if state == "pending" else []
     return RequestHistory(
-        **{name: value for name, value in stored._asdict().items() if name != "body"},
+        request_id,
+        stored,
         paused=any(pause.policy == stored.policy for pause in await paused_policies(ledger)),
         request=request,
         state=state,

@@ -1,6 +1,7 @@
 """The state of a deployment at a glance."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -57,29 +58,25 @@ async def _periods(ledger: Ledger, count: int, length: timedelta) -> list[Period
     return periods
 
 
-def _warnings(statuses: list[dict[str, Any]], split: list[str]) -> list[str]:
-    errors = sorted({error for each in statuses if (error := each.get("config_error"))})
-    return [
-        *(
-            f"A worker keeps its earlier policies, since its file does not load: {e}"
-            for e in errors
-        ),
-        *(f"Workers differ on the policy {name}. See `tallygate policies`." for name in split),
-    ]
+def _warnings(statuses: list[dict[str, Any]], split: list[str]) -> Iterator[str]:
+    for error in sorted({error for each in statuses if (error := each.get("config_error"))}):
+        yield f"A worker keeps its earlier policies, since its file does not load: {error}"
+    for name in split:
+        yield f"Workers differ on the policy {name}. See `tallygate policies`."
 
 
 async def load_overview(ledger: Ledger, *, periods: int = 24, hours_each: int = 1) -> Overview:
-    async with ledger.snapshot() as moment:
-        statuses = await worker_statuses(moment)
+    async with ledger.snapshot() as snapshot:
+        statuses = await worker_statuses(snapshot)
         return Overview(
-            periods=await _periods(moment, periods, hours_each * _HOUR),
-            reasons=await count_holds(moment, wanted=Filter()),
-            oldest=next(iter(await list_holds(moment, Filter(), limit=1)), None),
-            refusals=await count_refusals(moment),
-            pending=await count_pending(moment),
-            pauses=await paused_policies(moment),
+            periods=await _periods(snapshot, periods, hours_each * _HOUR),
+            reasons=await count_holds(snapshot, wanted=Filter()),
+            oldest=next(iter(await list_holds(snapshot, Filter(), limit=1)), None),
+            refusals=await count_refusals(snapshot),
+            pending=await count_pending(snapshot),
+            pauses=await paused_policies(snapshot),
             workers=len(statuses),
             waiting={name: cause for each in statuses for name, cause in each["waiting"].items()},
-            oldest_waiting=await oldest_waiting(moment, _OLDEST_WAITING),
-            warnings=_warnings(statuses, await split_policies(moment)),
+            oldest_waiting=await oldest_waiting(snapshot, _OLDEST_WAITING),
+            warnings=list(_warnings(statuses, await split_policies(snapshot))),
         )

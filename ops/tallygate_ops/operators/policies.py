@@ -117,24 +117,23 @@ def _changes(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
 
 async def policy_history(ledger: Ledger) -> list[PolicyVersion]:
     """By policy, and then oldest first."""
-    async with ledger.snapshot() as moment:
-        runs, in_force = await policy_runs(moment), await runs_in_force(moment)
+    async with ledger.snapshot() as snapshot:
+        runs, in_force = await policy_runs(snapshot), await runs_in_force(snapshot)
     history: dict[str, list[PolicyVersion]] = {}
     contents: dict[str, dict[str, Any]] = {}
     latest: dict[tuple[str, str], PolicyVersion] = {}
     for run in runs:
-        since, until = run.since, run.until
         for name, version in run.versions().items():
             periods, period = history.setdefault(name, []), latest.get((name, version))
-            if period and (period is periods[-1] or period.until >= since):
-                period.until = max(period.until, until)
+            if period and (period is periods[-1] or period.until >= run.since):
+                period.until = max(period.until, run.until)
                 continue
             if version not in contents:
                 contents[version] = await load_pipeline(ledger, version)
             now = contents[version]
             changed = list(_changes(contents[periods[-1].pipeline_version], now)) if periods else []
             rules = now["policy"] | {"source_query": now["source_query"]}
-            periods.append(PolicyVersion(name, version, since, until, changed, rules))
+            periods.append(PolicyVersion(name, version, run.since, run.until, changed, rules))
             latest[name, version] = periods[-1]
     running = Counter(each for run in in_force for each in run.versions().items())
     for key, workers in running.items():

@@ -54,12 +54,14 @@ class Approval:
     """Earlier proposals of something else."""
 
 
+def _not_held(history: RequestHistory) -> str:
+    return f"{history.request_id} is not held: it {history.standing()}. Nothing was changed."
+
+
 def open_hold(history: RequestHistory, attempt: int | None) -> Held:
     """Raises `Stale` unless the request is held, at `attempt` if that is given."""
     if history.state != "held":
-        raise Stale(
-            f"{history.request_id} is not held: it {history.standing()}. Nothing was changed."
-        )
+        raise Stale(_not_held(history))
     if attempt not in (None, history.attempt):
         raise Stale(
             f"{history.request_id} is now held at attempt {history.attempt}, not {attempt}. "
@@ -93,16 +95,15 @@ async def load_inputs(ledger: Ledger, history: RequestHistory) -> ApprovalInputs
     if history.request is None or history.judged is None or history.judged.evidence is None:
         can = "Replay or reject it" if history.request else "Reject it, and send it under a new id"
         raise NotDone(f"{history.request_id} was recovered without its evidence. {can}.")
-    policies = await policies_in_force(ledger, history.policy)
+    policies = await policies_in_force(ledger, history.stored.policy)
     if not history.judged.rows:
         raise NotDone(
             f"{history.request_id} was held before any rows were read, so there are none to "
             "approve. Mend the cause and replay, or reject it."
         )
     spent = history.spent if policies[0].policy.rows == "once" else {}
-    return ApprovalInputs(
-        history.request, policies, Evidence(history.judged.evidence.document, spent=spent)
-    )
+    evidence = Evidence(history.judged.evidence.document, spent=spent)
+    return ApprovalInputs(history.request, policies, evidence)
 
 
 def proposals(actions: Iterable[Action], attempt: int) -> list[Action]:
@@ -130,9 +131,8 @@ def _source_changed(held: Held) -> Stale:
 
 
 async def _read_source(config: Addresses, running: RunningPolicy, document_id: str) -> Document:
-    async with SourceReader(
-        config.postgres, running.policy.source, running.source(config)
-    ) as source:
+    name = running.policy.source
+    async with SourceReader(config.postgres, name, running.source(config)) as source:
         try:
             return (await source.read([document_id]))[0]
         except ReadFailed as error:
@@ -141,13 +141,13 @@ async def _read_source(config: Addresses, running: RunningPolicy, document_id: s
 
 @asynccontextmanager
 async def _locked(ledger: Ledger, held: Held, *, same_rows: bool) -> AsyncIterator[Ledger]:
-    async with ledger.transaction() as alone:
-        await holds.share_pending(alone)
-        replaced = await holds.lock_hold(alone, request_id=held.request_id, attempt=held.attempt)
+    async with ledger.transaction() as locked:
+        await holds.share_pending(locked)
+        replaced = await holds.lock_hold(locked, request_id=held.request_id, attempt=held.attempt)
         if replaced is not None:
             if same_rows and replaced:
                 raise _source_changed(held)
-            yield alone
+            yield locked
             return
     raise await _overtaken(ledger, held.request_id)
 
@@ -183,7 +183,7 @@ async def approve(
     if never := [reason for reason in choice.overrides if reason not in OVERRIDABLE]:
         raise NotDone(f"{never[0]} cannot be overridden. These can: {', '.join(OVERRIDABLE)}.")
     history = await load_history(ledger, request_id)
-    held = open_hold(history, attempt)
+    held, stored = open_hold(history, attempt), history.stored
     if attempt is None and held.attempt > 1:
         raise NotDone(
             f"{request_id} has had {held.attempt} attempts. Review the last, and name it with "
@@ -192,7 +192,7 @@ async def approve(
     inputs = await load_inputs(ledger, history)
     request, evidence, recorded_under = inputs.request, inputs.evidence, inputs.policies[0]
     for running in inputs.policies:
-        if await _read_source(config, running, history.document_id) != evidence.document:
+        if await _read_source(config, running, stored.document_id) != evidence.document:
             raise _source_changed(held)
     checked = inputs.check(choice)
     if checked.obstacles or (total := checked.total) is None:
@@ -205,8 +205,8 @@ async def approve(
         "overrides": checked.overridden,
     }
     async with _locked(ledger, held, same_rows=True) as locked:
-        if await policies_in_force(locked, history.policy) != inputs.policies:
-            raise NotDone(f"Not approved: the policy {history.policy} has just changed. Try again.")
+        if await policies_in_force(locked, stored.policy) != inputs.policies:
+            raise NotDone(f"Not approved: the policy {stored.policy} has just changed. Try again.")
         actions = await actions_between(locked, first=request_id, last=request_id)
         operators = [*seconded(actions, by.operator, held.attempt, approved), by.operator]
         if len(operators) < inputs.approvals:
@@ -218,7 +218,7 @@ async def approve(
             differing = [each for each in earlier if each.details != approved]
             return Approval(total, request.unit, None, repeated, differing)
         event = event_for(
-            Attempt(request, history.request_hash, history.traceparent, held.attempt),
+            Attempt(request, stored.request_hash, stored.traceparent, held.attempt),
             total,
             prefix=config.kafka.topic_prefix,
             pipeline_version=recorded_under.version,
@@ -226,9 +226,8 @@ async def approve(
             decided_by=decided_by(operators),
         )
         assert isinstance(event, Accepted)
-        await _close(
-            locked, Decision.of(event, history.traceparent, evidence, recorded_under.policy)
-        )
+        decision = Decision.of(event, stored.traceparent, evidence, recorded_under.policy)
+        await _close(locked, decision)
         await record(locked, by, "approve", request_id, held.attempt, **approved)
     return Approval(total, request.unit, event)
 
@@ -245,16 +244,14 @@ async def reject(
     if history.state == "pending" and history.attempt == (attempt or 1):
         return await reject_waiting(config, ledger, history, by, attempt=history.attempt)
     if history.state == "pending" and attempt is None:
-        raise Stale(
-            f"{request_id} is not held: it {history.standing()}. Nothing was changed. To reject it "
-            f"all the same, add --attempt {history.attempt}."
-        )
+        advice = f"To reject it all the same, add --attempt {history.attempt}."
+        raise Stale(f"{_not_held(history)} {advice}")
     held = open_hold(history, attempt)
     # The note stays in the ledger: it may mention the customer, and events are never erased.
     detail = rejected_by(by.operator) + held.detail
     event = rejection_of(held, prefix=config.kafka.topic_prefix, detail=detail)
     async with _locked(ledger, held, same_rows=False) as locked:
-        await _close(locked, Decision.of(event, history.traceparent, Evidence(), None))
+        await _close(locked, Decision.of(event, history.stored.traceparent, Evidence(), None))
         await record(locked, by, "reject", request_id, held.attempt)
     return event
 
@@ -266,15 +263,16 @@ async def reject_waiting(
     by.require_note("to reject")
     if history.request is None:
         raise NotDone(f"{history.request_id} was recovered without its text. Send it again first.")
+    stored = history.stored
     event = event_for(
-        Attempt(history.request, history.request_hash, history.traceparent, attempt),
+        Attempt(history.request, stored.request_hash, stored.traceparent, attempt),
         undecided(by.operator),
         prefix=config.kafka.topic_prefix,
         pipeline_version="",
         final=True,
     )
     assert isinstance(event, Rejected)
-    decision = Decision.of(event, history.traceparent, Evidence(), None)
+    decision = Decision.of(event, stored.traceparent, Evidence(), None)
     async with ledger.transaction() as together:
         if await decide(together, decisions=[decision]):
             await record(together, by, "reject", history.request_id, attempt)

@@ -24,8 +24,8 @@ async def stream_decisions(
     find = search.search_decisions if wanted.document_id is None else search.search_document
     before = Found(LATEST, "", "")
     while True:
-        async with ledger.snapshot() as moment:
-            rows = await find(moment, wanted=wanted, before=before, limit=page)
+        async with ledger.snapshot() as snapshot:
+            rows = await find(snapshot, wanted=wanted, before=before, limit=page)
         if rows:
             yield [_event(row.request_id, row.event) for row in rows]
         if len(rows) < page:
@@ -35,8 +35,8 @@ async def stream_decisions(
 
 async def count_decisions(ledger: Ledger, wanted: Filter) -> list[OutcomeCount]:
     count = search.count_decisions if wanted.document_id is None else search.count_document
-    async with ledger.snapshot() as moment:
-        return await count(moment, wanted=wanted)
+    async with ledger.snapshot() as snapshot:
+        return await count(snapshot, wanted=wanted)
 
 
 async def stream_actions(

@@ -5,13 +5,12 @@ from typing import Any
 
 import orjson
 
-from tallygate import exact_json
 from tallygate_ops.operators.damage import decoding
 from tallygate_ops.operators.history import RequestHistory
+from tallygate_ops.operators.policies import load_pipeline
 from tallygate_worker.gate.policy import Policy
 from tallygate_worker.ledger.answers import calls_of_request
 from tallygate_worker.ledger.database import Ledger
-from tallygate_worker.ledger.policies import pipeline_contents
 from tallygate_worker.models.calls import Call
 from tallygate_worker.models.prompt import Prompt, Task
 
@@ -49,8 +48,7 @@ async def _transcripts(ledger: Ledger, history: RequestHistory) -> list[Transcri
         if history.request is None or not step.readings:
             continue
         attempt = step.event.attempt
-        stored = await pipeline_contents(ledger, version=step.event.pipeline_version) or ""
-        contents = exact_json.loads(stored)
+        contents = await load_pipeline(ledger, step.event.pipeline_version)
         prompt = Prompt(**contents["prompt"])
         policy = Policy.stored(contents["policy"])
         task = Task.of(policy.complete(history.request), policy.instructions, step.rows)
@@ -58,12 +56,12 @@ async def _transcripts(ledger: Ledger, history: RequestHistory) -> list[Transcri
             Exchange(model["name"], model, calls.get((attempt, model["name"]), []))
             for model in contents["models"]
         ]
-        system = _openings(prompt, exchanges)
+        system = _system_prompt(prompt, exchanges)
         transcripts.append(Transcript(attempt, system, prompt.render(task), exchanges))
     return transcripts
 
 
-def _openings(prompt: Prompt, exchanges: list[Exchange]) -> str:
+def _system_prompt(prompt: Prompt, exchanges: list[Exchange]) -> str:
     shown = {each.model: str(prompt.opening(each.settings["output"])) for each in exchanges}
     if len(set(shown.values())) == 1:
         return shown.popitem()[1]

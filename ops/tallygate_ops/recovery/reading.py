@@ -79,11 +79,8 @@ async def copy_requests(ledger: Ledger, kafka: Kafka) -> None:
                     about = request.request_id, request.content_hash(), request.policy
                     about += request.document_id, traceparent_of(record), body_of(record)
             if about or (record.partition, record.offset) in refused:
-                rows.append(
-                    FoundRecord(
-                        refusal_id(kafka.topic_prefix, record), payload_hash(record), *about
-                    )
-                )
+                event_id = refusal_id(kafka.topic_prefix, record)
+                rows.append(FoundRecord(event_id, payload_hash(record), *about))
         await recovery.recovery_add_found(ledger, records=rows)
 
     if wanted or refused:

@@ -73,13 +73,12 @@ async def _histories(
     """Kafka's, up to the offset `end` of the marker's topic, and the ledger's."""
     marker = await read_marker(config.kafka, end)
     batches = await outbox.batches(ledger)
-    _check_owner(marker, batches, consent)
+    if marker and marker.ledger_id != batches.ledger_id:
+        _check_take_over(marker, batches, consent)
     return marker, batches
 
 
-def _check_owner(marker: Marker | None, batches: Batches, consent: Consent) -> None:
-    if marker is None or marker.ledger_id == batches.ledger_id:
-        return
+def _check_take_over(marker: Marker, batches: Batches, consent: Consent) -> None:
     whose = f"The topics belong to another ledger, {marker.ledger_id}"
     if batches.cleared:
         raise NotDone(
