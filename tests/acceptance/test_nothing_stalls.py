@@ -36,6 +36,8 @@ def test_requests_that_are_always_throttled_wait_alone_by_name_and_can_be_reject
     assert outcomes(deployment.wait_for_events(300, timeout_s=50)) == {"accepted": 300}
     why = "model alpha answers this request with HTTP 429 rate_limit_exceeded"
     assert waiting(deployment) == {request["request_id"]: why for request in stuck}
+    shown = invoke(deployment, "holds", "show", "refund-1", "--replies").output
+    assert "replies are shown once an attempt is decided" in shown
     assert why in deployment.run("status").stdout
     assert worker.get("/readyz")[0] == 200
 

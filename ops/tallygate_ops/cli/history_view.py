@@ -103,8 +103,12 @@ def print_history(history: RequestHistory) -> None:
         print_table(["when (UTC)", "operator", "action", ">attempt", "details", "note"], rows)
 
 
-def print_transcripts(transcripts: list[Transcript], *, prompts: bool, replies: bool) -> None:
-    if not transcripts:
+def print_transcripts(
+    history: RequestHistory, transcripts: list[Transcript], *, prompts: bool, replies: bool
+) -> None:
+    if not transcripts and history.state == "pending":
+        click.echo("\nPrompts and replies are shown once an attempt is decided.")
+    elif not transcripts:
         click.echo("\nThere are no prompts or replies: no model was asked, or they were erased.")
     for transcript in transcripts:
         attempt = f"Attempt {transcript.attempt}"

@@ -91,7 +91,7 @@ def show(request_id: str, prompts: bool, replies: bool, as_json: bool) -> None:
             return
         print_history(history)
         if transcripts is not None:
-            print_transcripts(transcripts, prompts=prompts, replies=replies)
+            print_transcripts(history, transcripts, prompts=prompts, replies=replies)
 
     with_ledger(job)
 
