@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Generic, NoReturn, TypeVar
 
 Item = TypeVar("Item")
@@ -11,6 +12,12 @@ Result = TypeVar("Result")
 # Hundreds of the largest documents together would pass the size of a Postgres message.
 _MOST_CHARACTERS = 8_000_000
 _PAUSE_EACH_S = 0.0005
+
+
+async def wait_for(event: asyncio.Event, longest_s: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(longest_s):
+            await event.wait()
 
 
 async def let_work_gather(just_done: int, *, longest_s: float = 0.015) -> None:

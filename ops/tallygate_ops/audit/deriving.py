@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tallygate import Accepted, Held, Refused, Rejected, Request, read_event, read_request
-from tallygate.events import UNDECIDED
+from tallygate.events import UNDECIDED, Decided
 from tallygate_ops.audit.findings import Finding, Totals
 from tallygate_ops.operators.damage import UNREADABLE, state_fault
 from tallygate_ops.operators.review import proposals, seconded
@@ -22,8 +22,6 @@ from tallygate_worker.gate.verdicts import listed
 from tallygate_worker.ledger.actions import Action
 from tallygate_worker.ledger.events import Attempt, event_for, rejection_of
 from tallygate_worker.ledger.requests import RequestRecords, StoredDecision, StoredRequest
-
-Decided = Accepted | Held | Rejected
 
 # A later release may word a detail better. Its bytes are still compared with the topic's.
 _NOT_DERIVED = ("decided_at", "detail", "schema_version")

@@ -10,7 +10,7 @@ import click
 
 from tallygate_ops.cli.options import config_path, json_option
 from tallygate_ops.cli.shell import plain_errors, print_json
-from tallygate_ops.demo.running import run_demo
+from tallygate_ops.demo.running import played_demo
 from tallygate_ops.dev import run_dev
 from tallygate_ops.sandbox import sandbox
 from tallygate_ops.stack import StackError
@@ -36,11 +36,10 @@ def stack_errors() -> Iterator[None]:
     help="live runs two small models here, or the [[models]] of --config. recorded plays back "
     "replies of the small models.",
 )
-@click.option("--record", type=click.Path(path_type=Path), hidden=True)
-def demo(models: str, record: Path | None) -> None:
+def demo(models: str) -> None:
     """Start everything, judge some samples, work a hold, and stop."""
-    with stack_errors():
-        run_demo(recorded=models == "recorded", own_config=config_path(), record_to=record)
+    with stack_errors(), played_demo(recorded=models == "recorded", own_config=config_path()):
+        click.echo("Next: `tallygate dev` keeps this stack running for requests of your own.")
 
 
 @click.command()

@@ -3,7 +3,7 @@
 The recording is in the form that `tallygate eval` saves and scores again.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -12,40 +12,14 @@ from typing import Any
 import orjson
 
 from tallygate import Request
-from tallygate_ops.evaluation.recording import Recording, Reply, Setup, read_recording
+from tallygate_ops.evaluation.recording import Setup, read_recording
 from tallygate_ops.loopback_models import serve_on_loopback
-from tallygate_ops.operators.history import load_history
-from tallygate_ops.operators.transcripts import load_transcripts
-from tallygate_worker.config import Config
 from tallygate_worker.errors import Stopped
 from tallygate_worker.gate.documents import Row
-from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.models.prompt import Task, default_prompt
 
 SAMPLES = files(__package__) / "samples.toml"
-_RECORDING = Path(__file__).with_name("recording.jsonl")
-
-
-async def save_recording(
-    ledger: Ledger, config: Config, request_ids: Iterable[str], path: Path
-) -> None:
-    tasks, replies = [], []
-    for request_id in request_ids:
-        history = await load_history(ledger, request_id)
-        answers = [
-            step.evidence.answers for step in history.steps if step.evidence and step.readings
-        ]
-        for transcript, pair in zip(await load_transcripts(ledger, history), answers, strict=True):
-            tasks.append(transcript.task)
-            replies += [
-                Reply.of(transcript.task, 0, answer, exchange.calls)
-                for exchange, answer in zip(transcript.exchanges, pair, strict=True)
-                if exchange.calls
-            ]
-    recording = Recording(Setup.of(config.models, default_prompt(), tasks))
-    for reply in replies:
-        recording.add(reply)
-    recording.write(path)
+RECORDING = Path(__file__).with_name("recording.jsonl")
 
 
 def _tasks(samples: dict[str, Any]) -> Iterator[str]:
@@ -60,7 +34,7 @@ def _tasks(samples: dict[str, Any]) -> Iterator[str]:
 @contextmanager
 def recorded_models(samples: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
     """Serve the recording on loopback, and give the `[[models]]` tables that point at it."""
-    recording = read_recording(_RECORDING)
+    recording = read_recording(RECORDING)
     models = recording.setup.settings()
     if recording.setup.differences(Setup.of(models, default_prompt(), list(_tasks(samples)))):
         raise Stopped(

@@ -3,7 +3,8 @@
 import os
 import tempfile
 import tomllib
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import anyio
@@ -41,7 +42,9 @@ def _own_models(path: Path) -> list[dict[str, object]]:
     return list(set_up.read_config(path).unwrap()["models"])
 
 
-def run_demo(*, recorded: bool, own_config: Path | None, record_to: Path | None) -> None:
+@contextmanager
+def played_demo(*, recorded: bool, own_config: Path | None) -> Iterator[Config]:
+    """Play the scenes. The services then run on until the block ends."""
     # An override meant for a real deployment must not send the samples there.
     ours = Config.model_fields.keys() - ({"models"} if own_config and not recorded else set())
     for variable in list(os.environ):
@@ -70,5 +73,5 @@ def run_demo(*, recorded: bool, own_config: Path | None, record_to: Path | None)
         config = load_config(set_up.write_config(path, settings))
         anyio.run(set_up.create_tables_and_topics, config.postgres, config.kafka)
         worker = running.enter_context(set_up.ready_worker(path, log_path, os.environ))
-        scenes = Scenes(config, samples, recorded=recorded)
-        anyio.run(scenes.play, worker, log_path, record_to)
+        anyio.run(Scenes(config, samples, recorded=recorded).play, worker, log_path)
+        yield config

@@ -12,7 +12,6 @@ from aiokafka import ConsumerRecord
 from prometheus_client.parser import text_string_to_metric_families
 
 from tallygate import Accepted, Client, Event, read_event
-from tallygate_ops.demo.recording import save_recording
 from tallygate_ops.event_topics import event_offsets, read_records
 from tallygate_ops.operators.acting import Signature
 from tallygate_ops.operators.history import Reading, load_history
@@ -51,7 +50,7 @@ class Scenes:
         self._scenes = 0
         self._shown: list[Event] = []
 
-    async def play(self, worker: subprocess.Popen[Any], log: Path, record_to: Path | None) -> None:
+    async def play(self, worker: subprocess.Popen[Any], log: Path) -> None:
         async with self._ledger, self._client, anyio.create_task_group() as group:
             group.start_soon(self._watch, worker, log)
             first = self._samples["first"]["request"]
@@ -64,9 +63,6 @@ class Scenes:
             )
             await self._hold_and_replay(self._samples["late"])
             await self._count_events()
-            if record_to:
-                ids = dict.fromkeys(event.request_id or "" for event in self._shown)
-                await save_recording(self._ledger, self._config, ids, record_to)
             group.cancel_scope.cancel()
 
     @staticmethod
@@ -161,4 +157,3 @@ class Scenes:
             f"{n} {kind}" for kind, n in Counter(e.type for e in events).most_common()
         )
         click.echo(f"\nThe topics hold one event for each verdict: {kinds}.")
-        click.echo("Next: `tallygate dev` keeps this stack running for requests of your own.")

@@ -11,7 +11,7 @@ with reach as (
                                            $wanted.type)
             where hour <= least($wanted.end, $before.decided_at) - interval '1 hour'
         ) whole_hours
-        where newer >= $limit and $wanted.document_id::text is null
+        where newer >= $limit
         limit 1
     ), $wanted.start) as since
 ), kinds as (
@@ -51,7 +51,6 @@ with hours as not materialized (
       and hour <= $wanted.end::timestamptz - interval '1 hour' as whole
     from {schema}.matching_tallies($wanted.any_reason, $wanted.policy, $wanted.pipeline_version,
                                    $wanted.start, $wanted.end, $wanted.type)
-    where $wanted.document_id::text is null
 ), counts as (
     select type, reason, decisions from hours where whole
     union all

@@ -49,24 +49,18 @@ class Admission:
         self, records: Sequence[ConsumerRecord], stretches: list[Stretch], *, lease: int
     ) -> Admitted:
         """Up to `lease` of the new requests are leased to this worker as they are written."""
-        read, refusals = [], []
+        valid, refusals = [], []
+        firsts: dict[str, tuple[ConsumerRecord, Attempt]] = {}
         for record in records:
             try:
-                read.append((record, request_in(record)))
+                request = request_in(record)
             except InvalidRequest as error:
                 refusals.append(self._refusal(record, "invalid_request", error.request_id, error))
-        valid = [
-            (
-                each,
-                Attempt(
-                    request, request.content_hash(), traceparent_of(each), size=len(each.value)
-                ),
-            )
-            for each, request in read
-        ]
-        firsts: dict[str, tuple[ConsumerRecord, Attempt]] = {}
-        for each in valid:
-            firsts.setdefault(each[1].request.request_id, each)
+                continue
+            size = len(record.value)
+            attempt = Attempt(request, request.content_hash(), traceparent_of(record), size=size)
+            valid.append((record, attempt))
+            firsts.setdefault(request.request_id, (record, attempt))
 
         new = list(firsts.values())
         requests = [_new_request(*each, leased=place < lease) for place, each in enumerate(new)]

@@ -4,9 +4,10 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from tallygate_worker.allowance import Allowance
+from tallygate_worker.batching import wait_for
 from tallygate_worker.gate.documents import Document
 
 _AHEAD_S = 0.25
@@ -106,17 +107,12 @@ class Capacity:
             self._gathered.set()
 
     async def wait_for_vacancy(self, timeout_s: float) -> None:
-        await _wait(self._vacated, timeout_s)
+        self._vacated.clear()
+        await wait_for(self._vacated, timeout_s)
 
     async def gather(self, most: int) -> None:
         """Wait a moment for more places, since requests that start together share statements."""
         self._wanted = min(most, self.most // 2)
         if self.free < self._wanted:
-            await _wait(self._gathered, _GATHER_S)
-
-
-async def _wait(event: asyncio.Event, timeout_s: float) -> None:
-    event.clear()
-    with suppress(TimeoutError):
-        async with asyncio.timeout(timeout_s):
-            await event.wait()
+            self._gathered.clear()
+            await wait_for(self._gathered, _GATHER_S)

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from anyio.abc import TaskGroup
 
+from tallygate_worker.batching import wait_for
 from tallygate_worker.config import load_config
 from tallygate_worker.errors import BadConfig
 from tallygate_worker.judging.rules import Rules
@@ -34,9 +35,7 @@ async def follow_file(
     seen, seen_at = _contents(path), time.monotonic()
     loaded = None  # It may have changed while the worker was starting.
     while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_EVERY_S):
-                await hangup.wait()
+        await wait_for(hangup, _LOOK_EVERY_S)
         if (contents := _contents(path)) != seen:
             seen, seen_at = contents, time.monotonic()
         if hangup.is_set() or (seen != loaded and time.monotonic() - seen_at > _UNCHANGED_FOR_S):

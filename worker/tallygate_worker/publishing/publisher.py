@@ -14,7 +14,6 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from uuid import UUID
 
 import anyio
@@ -24,7 +23,7 @@ from tallygate._io import kafka_clients
 from tallygate._io.batches import Record, Sendings, start_batches
 from tallygate._io.kafka_settings import Kafka
 from tallygate.events import SCHEMA_VERSION
-from tallygate_worker.batching import let_work_gather
+from tallygate_worker.batching import let_work_gather, wait_for
 from tallygate_worker.ledger import outbox
 from tallygate_worker.ledger.database import Ledger
 from tallygate_worker.ledger.outbox import Marker
@@ -157,11 +156,7 @@ class Publisher:
                 return
             else:
                 idle_s = time.monotonic() - busy_at
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        min(_SHORTEST_POLL_S + idle_s / 10, _LONGEST_POLL_S)
-                    ):
-                        await self._woken.wait()
+                await wait_for(self._woken, min(_SHORTEST_POLL_S + idle_s / 10, _LONGEST_POLL_S))
 
     async def _send(self, producer: AIOKafkaProducer, marker: Marker) -> int:
         """Gives the number of events."""
