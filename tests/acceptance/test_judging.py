@@ -44,13 +44,7 @@ def test_another_workers_claim_is_left_alone_until_it_lapses(deployment):
 
 
 def test_two_workers_that_judge_one_attempt_give_one_decision(deployment):
-    released = []
-
-    async def when_released(call):
-        await deployment.first.until(lambda: released)
-        return call.claim()
-
-    deployment.first.script = when_released
+    released = deployment.first.hold_answers()
     workers = [deployment.start_worker() for _ in range(2)]
     deployment.send(request := deployment.request())
     deployment.wait_for_call(request)

@@ -71,13 +71,7 @@ def test_a_waiting_replay_is_rejected_only_by_its_attempt(deployment):
 
 
 def test_an_answer_that_comes_after_an_erasure_is_not_kept(deployment):
-    released = []
-
-    async def slowly(call):
-        await deployment.first.until(lambda: released)
-        return call.claim()
-
-    deployment.first.script = slowly
+    released = deployment.first.hold_answers()
     worker = deployment.start_worker()
     deployment.send(request := deployment.request())
     deployment.wait_for_rows("select from calls")

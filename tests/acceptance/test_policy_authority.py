@@ -103,13 +103,7 @@ def test_a_request_cannot_choose_its_rounding(deployment):
 
 
 def test_an_edit_applies_to_calls_in_flight_and_loses_none(deployment):
-    released = []
-
-    async def slowly(call):
-        await deployment.first.until(lambda: released)
-        return call.claim()
-
-    deployment.first.script = slowly
+    released = deployment.first.hold_answers()
     worker = deployment.start_worker()
     deployment.send(in_flight := deployment.request())
     deployment.wait_for_call(in_flight)

@@ -176,6 +176,17 @@ class Endpoint:
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
+    def hold_answers(self):
+        """Keep every call in flight until the list that this gives is not empty."""
+        released = []
+
+        async def answer(call):
+            await self.until(lambda: released)
+            return call.claim()
+
+        self.script = answer
+        return released
+
     async def _listen(self):
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
